@@ -1,0 +1,53 @@
+"""A JAX lab bench for research on compositional generalization.
+
+Names load on first use, so that importing the package is instant and starts no JAX back end.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from compjax._version import __version__
+
+if TYPE_CHECKING:
+    from compjax.errors import InputError
+    from compjax.presets import get_config
+    from compjax.tasks import Phases, Task
+    from compjax.training.devices import use_all_cores
+    from compjax.workflows.run import Run, load_run
+    from compjax.workflows.sweep import run_sweep
+
+__all__ = [
+    "InputError",
+    "Phases",
+    "Run",
+    "Task",
+    "__version__",
+    "get_config",
+    "load_run",
+    "run_sweep",
+    "use_all_cores",
+]
+
+_HOMES = {
+    "InputError": "errors",
+    "Phases": "tasks",
+    "Run": "workflows.run",
+    "Task": "tasks",
+    "get_config": "presets",
+    "load_run": "workflows.run",
+    "run_sweep": "workflows.sweep",
+    "use_all_cores": "training.devices",
+}
+_SUBPACKAGES = ("models", "report", "tasks")
+
+
+def __getattr__(name: str) -> Any:
+    if name in _SUBPACKAGES:
+        return importlib.import_module(f"compjax.{name}")
+    if name in _HOMES:
+        return getattr(importlib.import_module(f"compjax.{_HOMES[name]}"), name)
+    raise AttributeError(f"module 'compjax' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return [*__all__, *_SUBPACKAGES]

@@ -1,0 +1,52 @@
+"""The errors and warnings that users meet, and helpers that word them."""
+
+import contextlib
+import difflib
+from collections.abc import Iterable, Iterator
+
+
+class InputError(ValueError):
+    """A mistake in a config, data, model or path. The message names the cause and the remedy."""
+
+
+class RunWarning(UserWarning):
+    """Part of a run folder is damaged or differs from what was expected; work goes on."""
+
+
+def require(condition: object, message: str) -> None:
+    """Raises `InputError(message)` unless `condition` holds."""
+    if not condition:
+        raise InputError(message)
+
+
+def unknown(kind: str, name: object, known: Iterable[object]) -> InputError:
+    """The error for a name that does not exist, with the nearest one or the choices."""
+    names = [str(k) for k in known]
+    nearest = difflib.get_close_matches(str(name), names, n=1) if isinstance(name, str) else []
+    if nearest:
+        return InputError(f"unknown {kind} {name!r}; did you mean {nearest[0]!r}?")
+    return InputError(f"unknown {kind} {name!r}; available: {listing(names) or 'none'}")
+
+
+def listing(items: Iterable[object], most: int = 12) -> str:
+    """Joins items with commas, eliding the middle of a long list."""
+    words = [str(item) for item in items]
+    if len(words) > most:
+        words = [*words[: most - 1], "...", words[-1]]
+    return ", ".join(words)
+
+
+def first_line(error: BaseException) -> str:
+    """An exception as one line: its type and the start of its message."""
+    return f"{type(error).__name__}: {str(error).strip().partition(chr(10))[0]}"
+
+
+@contextlib.contextmanager
+def blame(what: str) -> Iterator[None]:
+    """Reports a failure of the user's own code as an `InputError`, keeping it as the cause."""
+    try:
+        yield
+    except InputError:
+        raise
+    except Exception as error:
+        raise InputError(f"{what}: {first_line(error)}") from error

@@ -1,0 +1,48 @@
+"""How compjax calls a Linen module that it did not write."""
+
+import inspect
+from collections.abc import Mapping
+from typing import Any
+
+import flax.linen as nn
+import jax
+from flax import traverse_util
+
+_MODE_ARGUMENTS = {"train": True, "training": True, "is_training": True, "deterministic": False}
+
+
+def mode_arguments(model: nn.Module, train: bool) -> dict[str, bool]:
+    """The keywords that put this model in training or evaluation mode, if it takes any."""
+    accepted = inspect.signature(type(model).__call__).parameters
+    return {name: train == means for name, means in _MODE_ARGUMENTS.items() if name in accepted}
+
+
+def random_streams(key: jax.Array) -> dict[str, jax.Array]:
+    """Linen's `rngs`. A stream of any other name falls back on `params`."""
+    return {"params": key, "dropout": jax.random.fold_in(key, 1)}
+
+
+def init_variables(model: nn.Module, key: jax.Array, x: Any) -> dict[str, Any]:
+    """The model's own initial `params` and state collections, as plain nested dicts."""
+    variables = model.init(random_streams(key), x, **mode_arguments(model, train=True))
+    return {
+        name: unflatten(flatten(tree))
+        for name, tree in nn.unbox(variables).items()
+        # What `sow` and `perturb` record describes one batch; it is not state.
+        if name != "perturbations" and not all(isinstance(v, tuple) for v in flatten(tree).values())
+    }
+
+
+def flatten(tree: Mapping[str, Any]) -> dict[str, Any]:
+    """Nested dicts as `{"block_0/mlp/in/kernel": leaf}`."""
+    return traverse_util.flatten_dict(dict(tree), sep="/")
+
+
+def unflatten(flat: Mapping[str, Any]) -> dict[str, Any]:
+    """The inverse of `flatten`."""
+    return traverse_util.unflatten_dict(dict(flat), sep="/")
+
+
+def merge(*trees: Mapping[str, Any]) -> dict[str, Any]:
+    """The union of nested dicts; later leaves win."""
+    return unflatten({path: leaf for tree in trees for path, leaf in flatten(tree).items()})

@@ -1,0 +1,115 @@
+"""γ-initialisation (arXiv 2501.08537) as a function on any Linen parameter tree."""
+
+import fnmatch
+import math
+import numbers
+import zlib
+from collections.abc import Mapping
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax.typing import ArrayLike
+
+from compjax.errors import require, unknown
+
+Override = float | Mapping[str, float] | None
+
+
+def gamma_init(
+    key: jax.Array,
+    params: Any,
+    gamma: ArrayLike,
+    *,
+    overrides: Mapping[str, Override] | None = None,
+    fan_ins: Mapping[str, int] | None = None,
+) -> Any:
+    """Redraws every weight from an untruncated N(0, σ²), with σ = fan_in ** -γ.
+
+    γ = 0.5 is LeCun's scale, and a larger γ starts smaller. Biases, norm scales and other
+    vectors keep the values they have. A weight's draw depends only on `key` and its path.
+
+    | weight | shape | fan-in |
+    |---|---|---|
+    | dense | `(in, out)` | `in` |
+    | embedding (its name holds "emb") | `(..., width)` | `width` |
+    | attention query, key, value | `(in, heads, size)` | `in` |
+    | attention output | `(heads, size, out)` | `heads * size` |
+    | convolution | `(*window, in, out)` | `prod(window) * in` |
+
+    Args:
+        key: A PRNG key.
+        params: A `params` collection, from `model.init`.
+        gamma: A scalar, which may be traced.
+        overrides: Path pattern (`"*/query/kernel"`, in `fnmatch` syntax) to a γ of its own, to
+            `None` to leave it alone, or to a dict with any of `gamma`, `fan_in` and `scale`
+            (a factor on σ). The first matching pattern wins. A vector is redrawn only if it is
+            given a `fan_in`.
+        fan_ins: Exact fan-ins by path, from `layer_fan_ins`. Needed only for a kernel of three
+            or more axes that has no bias and follows none of the rows above.
+
+    Returns:
+        A tree of the same structure, shapes and dtypes.
+
+    Raises:
+        InputError: If a pattern matches no parameter, or an override is malformed.
+    """
+    keyed, structure = jax.tree.flatten_with_path(params)
+    leaves = {_path(keys): leaf for keys, leaf in keyed}
+    rules = {pattern: _rule(pattern, rule) for pattern, rule in (overrides or {}).items()}
+    for pattern in rules:
+        if not any(fnmatch.fnmatchcase(path, pattern) for path in leaves):
+            raise unknown("parameter pattern", pattern, leaves)
+
+    def draw(path: str, leaf: jax.Array) -> jax.Array:
+        rule = next((r for p, r in rules.items() if fnmatch.fnmatchcase(path, p)), {})
+        if rule is None or not jnp.issubdtype(leaf.dtype, jnp.floating):
+            return leaf
+        fan_in = rule.get("fan_in") or (fan_ins or {}).get(path) or _fan_in(path, leaves)
+        if fan_in is None:
+            return leaf
+        std = rule.get("scale", 1.0) * jnp.power(float(fan_in), -rule.get("gamma", gamma))
+        noise = jax.random.normal(jax.random.fold_in(key, zlib.crc32(path.encode())), leaf.shape)
+        return (std * noise).astype(leaf.dtype)
+
+    return structure.unflatten([draw(path, leaf) for path, leaf in leaves.items()])
+
+
+def _path(keys: tuple[Any, ...]) -> str:
+    # Attribute keys come from boxes such as `nn.Partitioned`, which are not part of the name.
+    named = tuple(k for k in keys if not isinstance(k, jax.tree_util.GetAttrKey))
+    return jax.tree_util.keystr(named or keys, simple=True, separator="/")
+
+
+def _rule(pattern: str, override: Override) -> Mapping[str, Any] | None:
+    if override is None:
+        return None
+    rule = override if isinstance(override, Mapping) else {"gamma": override}
+    for name, value in rule.items():
+        if name not in ("gamma", "fan_in", "scale"):
+            raise unknown(f"setting for {pattern!r}:", name, ("gamma", "fan_in", "scale"))
+        finite = isinstance(value, numbers.Real) and math.isfinite(value)
+        require(
+            isinstance(value, jax.Array) or (finite and (name != "fan_in" or value > 0)),
+            f"the override for {pattern!r} has {name}={value!r}; give a finite number "
+            "(above 0 for a fan_in)",
+        )
+    return rule
+
+
+def _fan_in(path: str, leaves: Mapping[str, jax.Array]) -> int | None:
+    """The fan-in that a parameter's name, shape and bias imply; None if it is not a weight."""
+    *parents, name = path.split("/")
+    shape = leaves[path].shape
+    if len(shape) < 2 or name.endswith(("bias", "scale")):
+        return None
+    if "emb" in name.lower():
+        return shape[-1]
+    bias = leaves.get("/".join((*parents, "bias")))
+    if name == "kernel" and len(shape) > 2:
+        # A bias has one entry per output, which settles attention and stacked layers alike.
+        if bias is not None and bias.shape[-1:] == shape[-1:]:
+            return math.prod(shape) // bias.size
+        if len(shape) == 3 and parents and parents[-1] in ("query", "key", "value"):
+            return shape[0]
+    return math.prod(shape[:-1])

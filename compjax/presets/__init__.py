@@ -1,0 +1,35 @@
+"""Configs: the defaults, the presets, and users' own files and overrides."""
+
+from collections.abc import Callable
+
+from ml_collections import ConfigDict
+
+from compjax.errors import unknown
+from compjax.presets import anchor
+from compjax.presets.defaults import default_config
+
+__all__ = ["get_config"]
+
+# The first line of each function's docstring is its entry in `compjax presets`.
+PRESETS: dict[str, Callable[[], ConfigDict]] = {
+    "anchor": anchor.small,
+    "anchor_paper_s": anchor.paper_s,
+    "anchor_paper_g": anchor.paper_g,
+}
+
+
+def get_config(name: str | None = None) -> ConfigDict:
+    """A new, locked config.
+
+    Args:
+        name: A preset, as `compjax presets` lists them. Without one, the defaults, for your own
+            task and model.
+
+    Raises:
+        InputError: If there is no such preset.
+    """
+    if name is None:
+        return default_config()
+    if name not in PRESETS:
+        raise unknown("preset", name, PRESETS)
+    return PRESETS[name]()

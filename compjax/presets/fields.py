@@ -1,0 +1,123 @@
+"""A config as plain dicts, addressed by dotted paths, and its command-line overrides."""
+
+import copy
+from collections.abc import Collection, Mapping
+from typing import Any
+
+from ml_collections import ConfigDict
+
+from compjax.errors import InputError, require, unknown
+from compjax.presets.defaults import default_fields
+
+Fields = dict[str, Any]
+
+# Dicts whose keys are the user's to choose.
+_OPEN = ("grid.axes", "grid.scalars", "init.overrides")
+
+
+def to_fields(config: ConfigDict | Mapping[str, Any], own: Collection[str] = ()) -> Fields:
+    """A copy of a config, with defaults for whatever it lacks.
+
+    Args:
+        config: It may have sections of its own, for the user's code to read.
+        own: Those of `task` and `model` that the user's code builds, which may have new keys.
+
+    Raises:
+        InputError: If a built-in section has an unknown key.
+    """
+    require(
+        isinstance(config, ConfigDict | Mapping),
+        f"a config must be a ConfigDict, not a {type(config).__name__}; start from get_config()",
+    )
+    fields: Fields = default_fields()
+    for name, section in _plain(config).items():
+        if name not in fields:
+            fields[name] = section
+            continue
+        require(isinstance(section, dict), f"config.{name} must be a section, as in get_config()")
+        for key in section.keys() - fields[name].keys():
+            if name not in own:
+                raise unknown("config key", f"{name}.{key}", flatten_fields(default_fields()))
+        fields[name] |= section
+    for path in _OPEN:
+        section, key = path.split(".")
+        require(isinstance(fields[section][key], dict), f"{path} must be a dict")
+    fields["grid"]["axes"] = flatten_fields(fields["grid"]["axes"])
+    return fields
+
+
+def flatten_fields(fields: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    """`{"train.steps": 1000, ...}`. The open dicts, such as `grid.axes`, stay whole."""
+    flat = {}
+    for key, value in fields.items():
+        if isinstance(value, Mapping) and f"{prefix}{key}" not in _OPEN:
+            flat |= flatten_fields(value, f"{prefix}{key}.")
+        else:
+            flat[f"{prefix}{key}"] = value
+    return flat
+
+
+def with_values(fields: Fields, values: Mapping[str, Any]) -> Fields:
+    """A copy with these dotted paths set.
+
+    Raises:
+        InputError: If a path does not exist.
+    """
+    fields, known = copy.deepcopy(fields), flatten_fields(fields)
+    for path, value in values.items():
+        if opened := next((name for name in _OPEN if path.startswith(f"{name}.")), None):
+            keys = [*opened.split("."), path.removeprefix(f"{opened}.")]
+        elif path in known:
+            keys = path.split(".")
+        else:
+            # A bare or misplaced name is nearer to its field than spelling can tell.
+            exact = [name for name in known if name.endswith(f".{path.rpartition('.')[2]}")]
+            if len(exact) == 1:
+                raise InputError(f"unknown config key {path!r}; did you mean {exact[0]!r}?")
+            raise unknown("config key", path, known)
+        node = fields
+        for key in keys[:-1]:
+            node = node[key]
+        node[keys[-1]] = value
+    return fields
+
+
+def apply_overrides(fields: Fields, overrides: Mapping[str, str]) -> Fields:
+    """A copy with `--config.PATH=TEXT` overrides applied.
+
+    ml-collections' own flags are not used: they read `0.3,oops` as one string, without an error.
+    """
+    # The user's own text fields, such as a file name, are taken as typed.
+    builtin = flatten_fields(default_fields())
+    verbatim = {p for p, v in flatten_fields(fields).items() if isinstance(v, str)} - builtin.keys()
+    values = {path: text if path in verbatim else _parse(text) for path, text in overrides.items()}
+    return with_values(fields, values)
+
+
+def _parse(text: str) -> Any:
+    """One value, or a tuple of them if there are commas or brackets."""
+    text = text.strip()
+    if text[:1] + text[-1:] in ("[]", "()"):
+        text = text[1:-1].strip()
+    elif text and "," not in text:
+        return _literal(text)
+    return tuple(map(_literal, text.removesuffix(",").split(","))) if text.strip(",") else ()
+
+
+def _literal(word: str) -> Any:
+    word = word.strip()
+    constants = {"none": None, "true": True, "false": False}
+    if word.lower() in constants:
+        return constants[word.lower()]
+    for number in (int, float):
+        try:
+            return number(word)
+        except ValueError:
+            continue
+    return word.strip("'\"")
+
+
+def _plain(node: Any) -> Any:
+    if isinstance(node, ConfigDict | Mapping):
+        return {key: _plain(value) for key, value in node.items()}
+    return node

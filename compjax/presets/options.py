@@ -1,0 +1,74 @@
+"""Config values against the annotations of the function or class that takes them."""
+
+import contextlib
+import functools
+import inspect
+import math
+import numbers
+import types
+import typing
+from collections.abc import Callable, Mapping
+from typing import Any, Literal
+
+import numpy as np
+
+from compjax.errors import InputError, listing, require, unknown
+
+_WORDS = {int: "a whole number", float: "a finite number", bool: "true or false", str: "text"}
+
+
+@functools.cache
+def option_types(factory: Callable[..., Any]) -> dict[str, Any]:
+    """The keywords of a function or dataclass, with their annotations."""
+    parameters = inspect.signature(factory).parameters
+    added_by_linen = ("parent", "name") if "parent" in parameters else ()
+    return {name: p.annotation for name, p in parameters.items() if name not in added_by_linen}
+
+
+def resolve_options(
+    factory: Callable[..., Any], given: Mapping[str, Any], section: str
+) -> dict[str, Any]:
+    """All of a factory's keywords: given ones checked and converted, the rest at their defaults.
+
+    Keys that the factory does not take are left out.
+
+    Raises:
+        InputError: If a value has the wrong type, or a required one is missing.
+    """
+    parameters, options = inspect.signature(factory).parameters, {}
+    for name, hint in option_types(factory).items():
+        value = given.get(name, parameters[name].default)
+        require(
+            value is not inspect.Parameter.empty,
+            f"{section}.{name} is needed, and the task does not imply it; set it, or choose "
+            f"a {section} that suits the data",
+        )
+        options[name] = _coerce(value, hint, f"{section}.{name}")
+    return options
+
+
+def _coerce(value: Any, hint: Any, path: str) -> Any:
+    origin, arguments = typing.get_origin(hint), typing.get_args(hint)
+    if isinstance(value, np.generic):
+        value = value.item()
+    if origin in (types.UnionType, typing.Union):  # Always `X | None` here.
+        return None if value is None else _coerce(value, arguments[0], path)
+    if origin is Literal:
+        if value not in arguments:
+            raise unknown(path, value, arguments)
+        return value
+    if origin is tuple:
+        items = value if isinstance(value, list | tuple | range) else [value]
+        return tuple(_coerce(item, arguments[0], path) for item in items)
+    if origin is dict and isinstance(value, Mapping):
+        return dict(value)
+    if hint in (bool, str) and isinstance(value, hint):
+        return value
+    if hint in (int, float) and isinstance(value, numbers.Real) and not isinstance(value, bool):
+        with contextlib.suppress(OverflowError):
+            if math.isfinite(value) and hint(value) == value:
+                return hint(value)
+    several = isinstance(value, list | tuple) and len(value) > 1
+    advice = f"; to sweep it, use --config.grid.axes.{path}=" if several else ""
+    shown = listing(value) if several else "none" if value is None else repr(value)
+    raise InputError(f"{path} must be {_WORDS.get(hint, 'a dict')}, not {shown}{advice}")

@@ -1,0 +1,123 @@
+"""Checkpoints of blocks: saving, finding, reading by member, and pruning."""
+
+import dataclasses
+import warnings
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+
+from compjax.errors import RunWarning, first_line
+from compjax.runs.arrays import DamagedError, read_stack, save_stack
+from compjax.runs.files import retire, staged
+from compjax.runs.ledger import Block, Ledger
+
+Part = Literal["weights", "optimizer"]
+Stack = Mapping[str, np.ndarray]
+
+
+class SaveError(OSError):
+    """A checkpoint could not be written."""
+
+
+@dataclasses.dataclass(frozen=True)
+class Checkpoint:
+    """One block at one step."""
+
+    folder: Path
+    step: int
+    block: Block = dataclasses.field(compare=False)
+
+    def has(self, part: Part) -> bool:
+        """Whether this part was saved and has not been pruned."""
+        return (self.folder / part).exists()
+
+    def read(self, part: Part, members: Sequence[int]) -> dict[str, np.ndarray]:
+        """These members' rows of each array. Raises `DamagedError`."""
+        rows = {member: row for row, member in enumerate(self.block.members)}
+        return read_stack(self.folder / part, [rows[member] for member in members])
+
+    def warn_damaged(self, error: DamagedError) -> None:
+        """Tells the user that this checkpoint is being passed over."""
+        message = f"checkpoint {self.folder} is damaged ({error}); falling back to the one before"
+        warnings.warn(message, RunWarning, stacklevel=3)
+
+
+def save_checkpoint(root: Path, block: Block, parts: Mapping[Part, Stack]) -> None:
+    """Saves a block at its current step; the folder appears only when all parts are complete.
+
+    Raises:
+        SaveError: If anything could not be written.
+    """
+    folder = _block_folder(root, block) / str(block.step)
+    try:
+        with staged(folder) as scratch:
+            for part, arrays in parts.items():
+                save_stack(scratch / part, arrays)
+    except OSError as error:
+        raise SaveError(
+            f"could not save checkpoint {folder} ({first_line(error)[:200]}); free some space or "
+            "fix the permissions, then run the same command to resume"
+        ) from error
+
+
+def find_checkpoints(ledger: Ledger, members: Iterable[int]) -> dict[int, list[Checkpoint]]:
+    """Each member's checkpoints that count, oldest first."""
+    listed: dict[str, list[Checkpoint]] = {}
+    found = {}
+    for member in members:
+        by_step: dict[int, Checkpoint] = {}
+        for block, limit in ledger.lineage(member):
+            if block.name not in listed:
+                listed[block.name] = _on_disk(ledger.root, block)
+            by_step = {c.step: c for c in listed[block.name] if c.step <= limit} | by_step
+        found[member] = [by_step[step] for step in sorted(by_step)]
+    return found
+
+
+def prune(ledger: Ledger, members: Iterable[int], keep: int | None, weights_only: bool) -> None:
+    """Deletes what no member needs from the blocks that have held these members.
+
+    A member needs step 0 and its last `keep` scheduled checkpoints. Until it has finished it also
+    needs its last two with their optimiser state: one to resume from, one to fall back on.
+    """
+    blocks = {block.name: block for member in members for block in ledger.blocks(member)}
+    sharers = {member for block in blocks.values() for member in block.members}
+    wanted, resumable = set(), set()
+    for member, checkpoints in find_checkpoints(ledger, sharers).items():
+        scheduled = [c for c in checkpoints if c.step not in c.block.temporary]
+        wanted.update(scheduled[-keep:] if keep else scheduled)
+        wanted.update(c for c in scheduled if c.step == 0)
+        if not ledger.blocks(member)[-1].finished:
+            resumable.update(checkpoints[-2:])
+    for block in blocks.values():
+        for checkpoint in set(_on_disk(ledger.root, block)) - resumable:
+            if checkpoint not in wanted:
+                retire(checkpoint.folder)
+            elif weights_only:
+                retire(checkpoint.folder / "optimizer")
+
+
+def save_frozen(root: Path, frozen: Stack) -> None:
+    """Saves the parameters that all members share, unless they are there and intact."""
+    try:
+        read_frozen(root)
+    except DamagedError:
+        retire(root / "frozen")
+        with staged(root / "frozen") as scratch:
+            save_stack(scratch, {path: np.asarray(leaf)[None] for path, leaf in frozen.items()})
+
+
+def read_frozen(root: Path) -> dict[str, np.ndarray]:
+    """The shared parameters, by path. Raises `DamagedError`."""
+    return {path: leaf[0] for path, leaf in read_stack(root / "frozen", [0]).items()}
+
+
+def _block_folder(root: Path, block: Block) -> Path:
+    return root / "checkpoints" / block.name
+
+
+def _on_disk(root: Path, block: Block) -> list[Checkpoint]:
+    folders = _block_folder(root, block).glob("*")
+    return [Checkpoint(path, int(path.name), block) for path in folders if path.name.isdigit()]

@@ -1,0 +1,69 @@
+"""Taking a folder for a sweep: one writer at a time, and never somebody else's folder."""
+
+import contextlib
+from collections.abc import Iterator
+from pathlib import Path
+
+import filelock
+
+from compjax.errors import InputError, require
+from compjax.runs.files import SCRATCH_PREFIX, delete
+from compjax.runs.manifest import FILE_NAME, Manifest
+
+_LOCK = ".compjax.lock"
+
+
+def existing_run(root: Path) -> Manifest | None:
+    """The folder's manifest, or None if a run may be started there. Writes nothing.
+
+    Raises:
+        InputError: If the path holds anything else.
+    """
+    if not root.exists():
+        return None
+    require(root.is_dir(), f"{root} is a file; choose a folder for --out")
+    # A sweep killed while it created the folder leaves only its lock and a scratch manifest.
+    names = {path.name for path in root.iterdir()} - {_LOCK}
+    if FILE_NAME in names:
+        return Manifest.read(root)
+    require(
+        all(name.startswith(SCRATCH_PREFIX) and name.endswith(FILE_NAME) for name in names),
+        f"{root} is not empty and is not a run folder; choose a new or empty one for --out",
+    )
+    return None
+
+
+@contextlib.contextmanager
+def claim(root: Path, manifest: Manifest) -> Iterator[Manifest]:
+    """Locks a folder and records the sweep in it, as a new run or a continuation.
+
+    The operating system drops the lock when the process ends, however it ends.
+
+    Yields:
+        The manifest as written, in which earlier members keep their ids.
+
+    Raises:
+        InputError: If the folder is in use, cannot be written, or holds something else.
+    """
+    existing_run(root)
+    lock = filelock.FileLock(root / _LOCK, timeout=0)
+    try:
+        root.mkdir(parents=True, exist_ok=True)
+        lock.acquire()
+    except filelock.Timeout:
+        raise InputError(
+            f"{root} is in use by another sweep; wait for it to end, or choose another --out folder"
+        ) from None
+    except OSError as error:
+        raise InputError(f"cannot write to {root} ({error.strerror}); choose another") from error
+    try:
+        if old := existing_run(root):
+            manifest = manifest.continuing(old, root)
+        # Report files are left alone: `compjax report` may be writing one right now.
+        for place in ("blocks/", "checkpoints/*/", "checkpoints/*/*/", "predictions/"):
+            for leftover in list(root.glob(f"{place}{SCRATCH_PREFIX}*")):
+                delete(leftover)
+        manifest.write(root)
+        yield manifest
+    finally:
+        lock.release()

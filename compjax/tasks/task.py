@@ -1,0 +1,194 @@
+"""`Task`: everything the trainer needs to know about a problem."""
+
+import dataclasses
+import functools
+import operator
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, Literal, NamedTuple, Protocol
+
+import jax
+import numpy as np
+
+from compjax.errors import blame, require, unknown
+from compjax.tasks.phases import Phases
+from compjax.tasks.rows import as_rows, count_rows
+from compjax.tasks.supervised import Metric, supervised_fields
+
+
+class Hyper(Mapping[str, jax.Array]):
+    """One member's traced scalars, by key or attribute: `hyper.learning_rate`.
+
+    It holds `seed`, `gamma` (NaN for none), `weight_decay`, `learning_rate`, and the task's own.
+    """
+
+    def __init__(self, values: Mapping[str, jax.Array]) -> None:
+        self.__dict__.update(values)
+
+    def __getitem__(self, name: str) -> jax.Array:
+        return self.__dict__[name]
+
+    def __getattr__(self, name: str) -> jax.Array:
+        raise AttributeError(f"no hyperparameter {name!r}; there are {', '.join(self.__dict__)}")
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.__dict__)
+
+    def __len__(self) -> int:
+        return len(self.__dict__)
+
+
+class Context(NamedTuple):
+    """What a loss or an evaluation knows beyond the model and the batch.
+
+    Attributes:
+        key: A fresh PRNG key, which depends only on the seed and the step.
+        step: Updates made so far. It is the same for all members, so `lax.switch` on it runs
+            one branch.
+        hyper: The member's traced scalars.
+    """
+
+    key: jax.Array
+    step: jax.Array
+    hyper: Hyper
+
+
+class BoundModel(Protocol):
+    """One member's model, with its weights, mode and random streams in place."""
+
+    @property
+    def params(self) -> dict[str, Any]:
+        """The whole `params` collection, frozen parameters included."""
+
+    def __call__(self, *args: Any, params: Any = None, **kwargs: Any) -> Any:
+        """Applies the module, with other `params` if given. Keywords go to `Module.apply`."""
+
+
+Loss = Callable[[BoundModel, Any, Context], jax.Array]
+Evaluate = Callable[[BoundModel, Any, Context], Mapping[str, jax.Array]]
+Summarize = Callable[[Mapping[str, np.ndarray], Any], Mapping[str, float]]
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class Task:
+    """Named splits, a loss and an evaluation. For plain `(x, y)` data use `Task.from_arrays`.
+
+    Attributes:
+        splits: Name to a pytree of arrays with one row per example, or to a pure function
+            `sample(key, n)` that makes such a pytree. `train` is required.
+        loss: `loss(model, batch, context)`, a scalar or an array whose mean is minimised.
+        evaluate: `evaluate(model, batch, context)`, a dict of arrays with one row per example;
+            or such a function for each split. The mean of entry `m` on split `s` is the metric
+            `s_m`. Entries named `prediction...` are saved but not averaged, and entries named
+            `_...` only reach `summarize`.
+        summarize: `summarize(values, rows)` adds metrics that are not means, on the host, from
+            one member's `evaluate` entries and the rows they belong to.
+        inputs: Picks the model's argument from a batch, to initialise it. By default `batch[0]`.
+        scalars: Further traced scalars that the functions read from `context.hyper`, with
+            their defaults. `grid.scalars` sweeps them.
+        headline: The results column that the diagram shows when there are no phases.
+        phases: The phase thresholds, if the task has them.
+        sizes: `num_outputs`, `vocab_size` and `max_length`, where built-in models need them.
+        components: Split to component name to one value per row, where examples have parts.
+        row_ids: Split to one id per row, for the predictions. By default, positions from 0.
+        sample_rows: How many rows of a sampled split are evaluated. They are drawn once, from a
+            fixed key, and are the same for every member.
+        name: Shown in the report.
+
+    Raises:
+        InputError: If `train` is missing, or a split is empty, ragged or not finite.
+    """
+
+    splits: Mapping[str, Any]
+    loss: Loss
+    evaluate: Evaluate | Mapping[str, Evaluate]
+    summarize: Summarize | None = None
+    inputs: Callable[[Any], Any] = dataclasses.field(default=operator.itemgetter(0))
+    scalars: Mapping[str, float] = dataclasses.field(default_factory=dict)
+    headline: str | None = None
+    phases: Phases | None = None
+    sizes: Mapping[str, int] = dataclasses.field(default_factory=dict)
+    components: Mapping[str, Mapping[str, np.ndarray]] = dataclasses.field(default_factory=dict)
+    row_ids: Mapping[str, Any] = dataclasses.field(default_factory=dict)
+    sample_rows: int = 1024
+    name: str = "custom"
+
+    def __post_init__(self) -> None:
+        require("train" in self.splits, "a task needs a split named 'train'")
+        splits = {
+            name: split if callable(split) else as_rows(split, f"split {name!r}")
+            for name, split in self.splits.items()
+        }
+        object.__setattr__(self, "splits", splits)
+        if isinstance(self.evaluate, Mapping):
+            for name in splits.keys() - self.evaluate.keys():
+                raise unknown("split in evaluate:", name, self.evaluate)
+        for name, ids in self.row_ids.items():
+            if name not in splits:
+                raise unknown("split in row_ids:", name, splits)
+            require(
+                np.shape(ids) == (self.size(name),),
+                f"split {name!r} has {self.size(name)} rows but row ids of shape {np.shape(ids)}; "
+                "give one id per row",
+            )
+
+    @classmethod
+    def from_arrays(
+        cls,
+        *,
+        loss: Metric | None = None,
+        metrics: Mapping[str, Metric] | None = None,
+        phases: Phases | Literal["auto"] | None = "auto",
+        row_ids: Mapping[str, Any] | None = None,
+        name: str = "custom",
+        **splits: tuple[Any, Any],
+    ) -> "Task":
+        """A supervised task: `Task.from_arrays(train=(x, y), id=(x, y), ood=(x, y))`.
+
+        Integer `y` of shape `(N, ...)` means classes: the model gives logits `(N, ..., K)`, the
+        loss is cross-entropy, and `accuracy` counts rows that are wholly right. Float `y` means
+        regression: the model gives `y`'s shape, the loss is `mse`, and `r2` is reported too.
+
+        Args:
+            loss: `loss(outputs, y)`, a scalar or one value per row, in place of the default.
+            metrics: More metrics, each `metric(outputs, y)`. One value per row is averaged; a
+                scalar is computed on the whole split at once.
+            phases: By default, classification with `id` and `ood` splits has phases, with
+                chance set to the accuracy of the best constant answer.
+            row_ids: Split to one id per row, for the predictions.
+            name: Shown in the report.
+            **splits: `(x, y)` under any names; `train` is required. `x` is an array, or a dict
+                or tuple of arrays, with N rows.
+
+        Raises:
+            InputError: If a split is empty, ragged, not finite, or unlike `train`; or a label
+                is negative.
+        """
+        fields = supervised_fields(splits, loss, metrics or {})
+        if phases != "auto":
+            fields["phases"] = phases
+        return cls(**fields, row_ids=row_ids or {}, name=name)
+
+    @functools.cached_property
+    def rows(self) -> dict[str, Any]:
+        """The rows that are evaluated, by split: the arrays themselves, or a fixed sample."""
+        rows = dict(self.splits)
+        for name, split in self.splits.items():
+            if callable(split):
+                key = functools.reduce(jax.random.fold_in, name.encode(), jax.random.key(0))
+                with blame(f"the sampler of split {name!r} failed on (key, {self.sample_rows})"):
+                    rows[name] = as_rows(split(key, self.sample_rows), f"split {name!r}")
+        return rows
+
+    def size(self, split: str) -> int:
+        """How many rows of a split are evaluated."""
+        return count_rows(self.rows[split])
+
+    def evaluator(self, split: str) -> Evaluate:
+        """The evaluation function of a split."""
+        return self.evaluate[split] if isinstance(self.evaluate, Mapping) else self.evaluate
+
+    def __repr__(self) -> str:
+        sizes = (
+            f"{n}={'sampled' if callable(s) else self.size(n)}" for n, s in self.splits.items()
+        )
+        return f"Task({self.name!r}, {', '.join(sizes)})"

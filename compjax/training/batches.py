@@ -1,0 +1,46 @@
+"""Shuffled epochs without a stored permutation.
+
+A member's batch is computed from its salt and the step. So nothing of size members × rows
+exists, and there is no iterator to save.
+"""
+
+import jax
+import jax.numpy as jnp
+
+# An index stays where it is, or keeps its distance to another, with probability 2**-rounds.
+_ROUNDS = 24
+
+
+def batch_indices(salt: jax.Array, step: jax.Array, rows: int, batch_size: int) -> jax.Array:
+    """The `(batch_size,)` rows of one step. Each epoch is reshuffled and drops its remainder.
+
+    Args:
+        salt: A uint32 scalar that selects the order.
+        step: Updates made so far.
+        rows: Size of the training set; below 2**31.
+        batch_size: At most `rows`.
+    """
+    epoch, slot = jnp.divmod(step.astype(jnp.uint32), jnp.uint32(rows // batch_size))
+    positions = slot * batch_size + jnp.arange(batch_size, dtype=jnp.uint32)
+    return _permute(positions, _mix(salt ^ _mix(epoch)), rows).astype(jnp.int32)
+
+
+def _permute(index: jax.Array, salt: jax.Array, size: int) -> jax.Array:
+    """The swap-or-not shuffle (Hoang, Morris and Rogaway, 2012): a bijection on any range."""
+
+    def swap_or_not(index: jax.Array, round_key: jax.Array) -> tuple[jax.Array, None]:
+        pivot = round_key % size
+        partner = jnp.where(index <= pivot, pivot - index, pivot + size - index)
+        # Both of a pair toss the same coin, so they swap or stay together.
+        swap = _mix(jnp.maximum(index, partner) ^ round_key) >> 31
+        return jnp.where(swap == 1, partner, index), None
+
+    round_keys = _mix(salt + jnp.uint32(0x9E3779B9) * jnp.arange(_ROUNDS, dtype=jnp.uint32))
+    return jax.lax.scan(swap_or_not, index, round_keys, unroll=4)[0]
+
+
+def _mix(x: jax.Array) -> jax.Array:
+    """A 32-bit hash with MurmurHash3's finalising constants; far cheaper than Threefry."""
+    x = (x ^ (x >> 16)) * jnp.uint32(0x85EBCA6B)
+    x = (x ^ (x >> 13)) * jnp.uint32(0xC2B2AE35)
+    return x ^ (x >> 16)

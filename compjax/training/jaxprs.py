@@ -1,0 +1,61 @@
+"""What a traced program reveals before it is compiled: its memory and its identity."""
+
+import collections
+import hashlib
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import jax
+import numpy as np
+from jax.extend import core
+
+
+def tree_bytes(tree: Any) -> int:
+    """The size of a tree of arrays or of their shapes."""
+    return sum(_bytes(leaf) for leaf in jax.tree.leaves(tree))
+
+
+def peak_bytes(jaxpr: core.Jaxpr) -> int:
+    """The most memory that a program's own values hold at once, run in order and unfused.
+
+    Fusion removes many of them, and a scheduler may keep others longer, so it is an estimate.
+    """
+    last_use = {v: i for i, eqn in enumerate(jaxpr.eqns) for v in _variables(eqn.invars)}
+    last_use |= dict.fromkeys(_variables(jaxpr.outvars), len(jaxpr.eqns))
+    freed_after: dict[int, int] = collections.defaultdict(int)
+    live = peak = 0
+    for i, eqn in enumerate(jaxpr.eqns):
+        made = sum(_bytes(v.aval) for v in eqn.outvars)
+        peak = max(peak, live + max([made, *map(peak_bytes, core.jaxprs_in_params(eqn.params))]))
+        for v in eqn.outvars:
+            freed_after[last_use.get(v, i)] += _bytes(v.aval)
+        live += made - freed_after.pop(i, 0)
+    return peak
+
+
+def equations(jaxpr: core.Jaxpr) -> Iterator[core.JaxprEqn]:
+    """Every equation, nested ones included."""
+    for eqn in jaxpr.eqns:
+        yield eqn
+        for inner in core.jaxprs_in_params(eqn.params):
+            yield from equations(inner)
+
+
+def digest(program: core.ClosedJaxpr) -> str:
+    """A hash of a program's operations, shapes and constants; names and comments do not count."""
+    sha = hashlib.sha256()
+    for eqn in equations(program.jaxpr):
+        literals = [np.asarray(v.val).tolist() for v in eqn.invars if isinstance(v, core.Literal)]
+        options = sorted((k, v) for k, v in eqn.params.items() if isinstance(v, int | float))
+        shapes = [v.aval.str_short() for v in eqn.outvars]
+        sha.update(repr((eqn.primitive.name, literals, options, shapes)).encode())
+    return sha.hexdigest()
+
+
+def _variables(atoms: Any) -> Iterator[core.Var]:
+    return (atom for atom in atoms if isinstance(atom, core.Var))
+
+
+def _bytes(array: Any) -> int:
+    return math.prod(array.shape) * array.dtype.itemsize if hasattr(array, "dtype") else 0

@@ -1,0 +1,243 @@
+"""One member's run, as pure functions of its traced values. Nothing here knows of a grid."""
+
+import dataclasses
+import functools
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import optax
+
+from compjax.models import gamma_init, layer_fan_ins
+from compjax.models.calling import (
+    flatten,
+    init_variables,
+    merge,
+    mode_arguments,
+    random_streams,
+    unflatten,
+)
+from compjax.tasks.rows import take_rows
+from compjax.tasks.task import Context, Evaluate, Hyper, Task
+from compjax.training.batches import batch_indices
+from compjax.training.settings import Settings
+
+Values = Mapping[str, jax.Array]
+OptimizerFactory = Callable[[Hyper], optax.GradientTransformation]
+
+# What is folded into a seed's key. Changing one changes every result.
+_INIT, _GAMMA, _ORDER, _STEP, _SAMPLE, _EVAL = range(6)
+
+
+class State(NamedTuple):
+    """All that changes while a member trains.
+
+    Attributes:
+        params: The trained parameters.
+        model_state: The model's other collections, such as `batch_stats`.
+        opt_state: The optimiser's state.
+        objective: The loss of the latest batch.
+        diverged_step: The first step whose weights or loss were not finite, or -1.
+    """
+
+    params: dict[str, Any]
+    model_state: dict[str, Any]
+    opt_state: Any
+    objective: jax.Array
+    diverged_step: jax.Array
+
+
+class Shared(NamedTuple):
+    """What all members read: the training rows (None if sampled) and the frozen parameters."""
+
+    data: Any
+    frozen: dict[str, Any]
+
+
+@dataclasses.dataclass
+class Bound:
+    """A `BoundModel`. In training it collects the model's new state as the loss calls it."""
+
+    module: nn.Module
+    params: dict[str, Any]
+    state: dict[str, Any]
+    key: jax.Array
+    train: bool
+    calls: int = 0
+
+    def __call__(self, *args: Any, params: Any = None, **kwargs: Any) -> Any:
+        self.calls += 1
+        mutable = list(self.state) if self.train and self.state else False
+        result = self.module.apply(
+            {**self.state, "params": self.params if params is None else params},
+            *args,
+            rngs=random_streams(jax.random.fold_in(self.key, self.calls)),
+            mutable=mutable,
+            **(kwargs if "method" in kwargs else mode_arguments(self.module, self.train) | kwargs),
+        )
+        if mutable:
+            result, updated = result
+            self.state = dict(updated)
+        return result
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Learner:
+    """A task, a model and an optimiser: what the members of a group have in common.
+
+    Attributes:
+        task: The problem.
+        model: Any Linen module.
+        optimizer: Makes a member's Optax transformation.
+        settings: The group's config.
+        gammas: The values that γ takes, so that only the initialisers in use are compiled.
+        initial: Variables (`params`, ...) that replace those of the initialisation.
+        frozen: Parameters that are shared and not trained.
+    """
+
+    task: Task
+    model: nn.Module
+    optimizer: OptimizerFactory
+    settings: Settings
+    gammas: tuple[float | None, ...]
+    initial: dict[str, Any]
+    frozen: dict[str, Any]
+
+    @property
+    def shared(self) -> Shared:
+        """The shared arrays, on the host."""
+        train = self.task.splits["train"]
+        return Shared(None if callable(train) else train, self.frozen)
+
+    @property
+    def example(self) -> Any:
+        """A small batch of model inputs."""
+        return self.task.inputs(take_rows(self.task.rows["train"], slice(2)))
+
+    @functools.cached_property
+    def fan_ins(self) -> dict[str, int]:
+        """See `layer_fan_ins`."""
+        return layer_fan_ins(self.model, self.example)
+
+    def init(self, values: Values, initial: dict[str, Any]) -> State:
+        """The state at step 0."""
+        example = jax.tree.map(jnp.asarray, self.example)
+        variables = init_variables(self.model, _key(values, _INIT), example)
+        if any(gamma is not None for gamma in self.gammas):
+            variables["params"] = self._rescaled(variables["params"], values)
+        variables = merge(variables, initial)
+        frozen = flatten(self.frozen)
+        params = {p: w for p, w in flatten(variables.pop("params")).items() if p not in frozen}
+        params = unflatten(params)
+        opt_state = self.optimizer(Hyper(values)).init(params)
+        state = State(params, variables, opt_state, jnp.float32(jnp.nan), jnp.int32(-1))
+        return _cast_like(state, state)
+
+    def advance(
+        self, state: State, values: Values, shared: Shared, start: jax.Array, stop: jax.Array
+    ) -> State:
+        """Trains from step `start` to `stop`. Both are traced: one program serves any stretch."""
+        salt = jax.random.bits(_key(values, _ORDER), dtype=jnp.uint32)
+
+        def body(step: jax.Array, state: State) -> State:
+            return self._update(
+                state, values, shared, step, self._batch(values, shared, step, salt)
+            )
+
+        with jax.default_matmul_precision(self.settings.train.matmul_precision):
+            state = jax.lax.fori_loop(start, stop, body, state)
+        # Inside the loop a bad weight shows in the next loss; after the last step there is none.
+        finite = jnp.array([jnp.isfinite(w).all() for w in jax.tree.leaves(state.params)]).all()
+        return _flag(state, finite, stop)
+
+    def evaluate(
+        self,
+        function: Evaluate,
+        state: State,
+        values: Values,
+        shared: Shared,
+        step: jax.Array,
+        batch: Any,
+        index: jax.Array,
+    ) -> dict[str, jax.Array]:
+        """A task's per-example values on the `index`-th batch of a split, in evaluation mode."""
+        key = jax.random.fold_in(_key(values, _EVAL), index)
+        model, context = self._bind(state, values, shared, step, key, train=False)
+        with jax.default_matmul_precision(self.settings.train.matmul_precision):
+            return dict(function(model, batch, context))
+
+    def _rescaled(self, own: dict[str, Any], values: Values) -> dict[str, Any]:
+        gamma, overrides = values["gamma"], self.settings.init.overrides
+        drawn = gamma_init(
+            _key(values, _GAMMA), own, gamma, overrides=overrides, fan_ins=self.fan_ins
+        )
+        if None not in self.gammas:
+            return drawn
+        return jax.tree.map(functools.partial(jnp.where, jnp.isnan(gamma)), own, drawn)
+
+    def _batch(self, values: Values, shared: Shared, step: jax.Array, salt: jax.Array) -> Any:
+        size = self.settings.train.batch_size
+        if shared.data is None:
+            return self.task.splits["train"](jax.random.fold_in(_key(values, _SAMPLE), step), size)
+        rows = self.task.size("train")
+        if size >= rows:
+            return shared.data
+        return take_rows(shared.data, batch_indices(salt, step, rows, size))
+
+    def _update(
+        self, state: State, values: Values, shared: Shared, step: jax.Array, batch: Any
+    ) -> State:
+        key = jax.random.fold_in(_key(values, _STEP), step)
+
+        def objective(params: dict[str, Any]) -> tuple[jax.Array, dict[str, Any]]:
+            trial = state._replace(params=params)
+            model, context = self._bind(trial, values, shared, step, key, train=True)
+            return jnp.mean(self.task.loss(model, batch, context)), model.state
+
+        (loss, model_state), grads = jax.value_and_grad(objective, has_aux=True)(state.params)
+        optimizer = self.optimizer(Hyper(values))
+        updates, opt_state = optimizer.update(grads, state.opt_state, state.params)
+        params = optax.apply_updates(state.params, updates)
+        new = _cast_like(State(params, model_state, opt_state, loss, state.diverged_step), state)
+        new = _flag(new, jnp.isfinite(loss), step)
+        return _flag(new, jnp.isfinite(optax.tree.norm(grads)), step + 1)
+
+    def _bind(
+        self,
+        state: State,
+        values: Values,
+        shared: Shared,
+        step: jax.Array,
+        key: jax.Array,
+        train: bool,
+    ) -> tuple[Bound, Context]:
+        model_key, task_key = jax.random.split(key)
+        model = Bound(
+            self.model, merge(state.params, shared.frozen), state.model_state, model_key, train
+        )
+        return model, Context(task_key, step, Hyper(values))
+
+
+def _key(values: Values, purpose: int) -> jax.Array:
+    return jax.random.fold_in(jax.random.key(values["seed"]), purpose)
+
+
+def _flag(state: State, finite: jax.Array, step: jax.Array) -> State:
+    first = ~finite & (state.diverged_step < 0)
+    return state._replace(diverged_step=jnp.where(first, step, state.diverged_step))
+
+
+def _cast_like(new: State, old: State) -> State:
+    """Keeps dtypes fixed and strong, so that a state fits the program that made it."""
+
+    def cast(leaf: Any, like: Any) -> jax.Array:
+        return leaf if is_key(leaf) else jax.lax.convert_element_type(leaf, jnp.result_type(like))
+
+    return jax.tree.map(cast, new, old)
+
+
+def is_key(leaf: Any) -> bool:
+    """Whether a leaf is a typed PRNG key, as some optimisers keep."""
+    return hasattr(leaf, "dtype") and jnp.issubdtype(leaf.dtype, jax.dtypes.prng_key)

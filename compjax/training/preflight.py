@@ -1,0 +1,159 @@
+"""Traces a learner without compiling it, to find the user's mistakes and a member's size."""
+
+import dataclasses
+import functools
+from collections.abc import Mapping
+from typing import Any
+
+import jax
+import numpy as np
+
+from compjax.errors import InputError, blame, require, unknown
+from compjax.models.calling import flatten, init_variables
+from compjax.models.layers import ids_out_of_range
+from compjax.runs.results import RESERVED_COLUMNS
+from compjax.tasks.rows import count_rows, take_rows
+from compjax.training import jaxprs
+from compjax.training.evaluation import batch_size_for, summarize
+from compjax.training.grid import TRACED_AXES, as_arrays
+from compjax.training.learner import Learner, State
+from compjax.training.plan import Footprint
+
+_EXTREME_ROWS = 32
+
+
+@dataclasses.dataclass(frozen=True)
+class Traced:
+    """What tracing found.
+
+    Attributes:
+        state: The shapes of one member's state.
+        footprint: Its memory.
+        digest: The identity of its training step.
+    """
+
+    state: State
+    footprint: Footprint
+    digest: str
+
+
+def preflight(learner: Learner, member: Mapping[str, Any]) -> Traced:
+    """Checks that model, data, loss, optimiser and evaluation fit together.
+
+    Args:
+        learner: What to check.
+        member: Any one member's traced values.
+
+    Raises:
+        InputError: With the first thing that does not fit.
+    """
+    task, shared = learner.task, learner.shared
+    for name in task.scalars:
+        taken = name in (*TRACED_AXES, *RESERVED_COLUMNS)
+        require(not taken, f"the task's scalar {name!r} has a reserved name; rename it")
+    _check_model(learner)
+
+    values, step = take_rows(as_arrays([member]), 0), np.int32(0)
+    with blame("the optimizer could not be built"):
+        state = jax.eval_shape(learner.init, values, learner.initial)
+    with blame("a training step failed"):
+        program = jax.make_jaxpr(learner.advance)(state, values, shared, step, step)
+    working = jaxprs.peak_bytes(program.jaxpr)
+
+    columns: list[str] = []
+    evaluating = 0
+    for split, rows in task.rows.items():
+        size = batch_size_for(learner, split)
+        batch = take_rows(rows, np.arange(size) % count_rows(rows))
+        evaluate = functools.partial(learner.evaluate, task.evaluator(split))
+        with blame(f"the evaluation of split {split!r} failed"):
+            traced, shapes = jax.make_jaxpr(evaluate, return_shape=True)(
+                state, values, shared, step, batch, step
+            )
+            _check_per_example(split, shapes, size)
+            # Only the names matter, so the values are stand-ins.
+            ones = {name: np.ones(value.shape, value.dtype) for name, value in shapes.items()}
+            columns += summarize(task, split, ones, batch)
+        evaluating = max(evaluating, jaxprs.peak_bytes(traced.jaxpr))
+    _check_columns(learner, columns)
+
+    footprint = Footprint(
+        state=jaxprs.tree_bytes(state),
+        training=working,
+        evaluation=evaluating,
+        shared=jaxprs.tree_bytes((shared, learner.initial)),
+        convolves=any(
+            eqn.primitive.name == "conv_general_dilated" for eqn in jaxprs.equations(program.jaxpr)
+        ),
+    )
+    return Traced(state, footprint, jaxprs.digest(program))
+
+
+def _check_model(learner: Learner) -> None:
+    task, model = learner.task, learner.model
+    with blame("the task's inputs function failed on a batch"):
+        example = learner.example
+    shapes = jax.tree.map(np.shape, example)
+    with blame(f"the model {type(model).__name__} failed on inputs of shape {shapes}"):
+        own = flatten(
+            jax.eval_shape(lambda x: init_variables(model, jax.random.key(0), x), example)
+        )
+
+    given = {"initial": flatten(learner.initial), "frozen": flatten({"params": learner.frozen})}
+    for role, weights in given.items():
+        for path, weight in weights.items():
+            if path not in own:
+                raise unknown(f"{role} weight", path, own)
+            require(
+                weight.shape == own[path].shape,
+                f"{role} weight {path} has shape {weight.shape}, but the model's has "
+                f"{own[path].shape}; use weights of the same architecture",
+            )
+    require(
+        any(path.startswith("params/") and path not in given["frozen"] for path in own),
+        "the model has no parameter to train; give it one, or freeze fewer",
+    )
+
+    if any(path.endswith("/embedding") for path in own):
+        batches = (task.inputs(take_rows(rows, _extreme_rows(rows))) for rows in task.rows.values())
+        with blame(f"the model {type(model).__name__} failed on a split's inputs"):
+            outside = ids_out_of_range(model, batches)
+        for table, token, size in outside:
+            raise InputError(
+                f"token id {token} is out of range for the model's embedding {table!r}, which has "
+                f"ids 0 to {size - 1}; enlarge it, or renumber the tokens"
+            )
+
+
+def _extreme_rows(rows: Any) -> np.ndarray:
+    """The rows where a column of integers is smallest or largest, padded to a common count."""
+    found = [np.zeros(1, int)]
+    for leaf in jax.tree.leaves(rows):
+        if leaf.dtype.kind in "iu" and leaf.size:
+            columns = leaf.reshape(len(leaf), -1)
+            found += [columns.argmin(axis=0), columns.argmax(axis=0)]
+    index = np.unique(np.concatenate(found))
+    return np.resize(index, -(-len(index) // _EXTREME_ROWS) * _EXTREME_ROWS)
+
+
+def _check_per_example(split: str, shapes: Mapping[str, Any], size: int) -> None:
+    for name, value in shapes.items():
+        require(
+            getattr(value, "shape", ())[:1] == (size,),
+            f"the evaluation of split {split!r} must give one array with a row per example for "
+            f"{name!r}; leave the averaging to compjax, or use the task's summarize",
+        )
+
+
+def _check_columns(learner: Learner, columns: list[str]) -> None:
+    task = learner.task
+    named = [task.phases.id_metric, task.phases.ood_metric] if task.phases else []
+    for column in filter(None, [*named, task.headline]):
+        if column not in columns:
+            raise unknown("metric in the task's phases or headline:", column, columns)
+    for column in columns:
+        taken = column in (*TRACED_AXES, *RESERVED_COLUMNS, *task.scalars)
+        require(
+            not taken and columns.count(column) == 1,
+            f"two results would be named {column!r}; rename the split or the metric",
+        )

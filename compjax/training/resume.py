@@ -1,0 +1,43 @@
+"""Where each member of a run folder goes on from."""
+
+import collections
+import functools
+from collections.abc import Sequence
+
+from compjax.runs.arrays import DamagedError
+from compjax.runs.checkpoints import Checkpoint, find_checkpoints
+from compjax.runs.ledger import Ledger
+
+_VERIFY_AT_ONCE = 1 << 28  # bytes
+
+
+def starting_points(
+    ledger: Ledger, members: Sequence[int], state_bytes: int
+) -> dict[Checkpoint | None, list[int]]:
+    """The members that have work left, by the checkpoint to resume from (None: the beginning).
+
+    Checkpoints are read in full to be sure of them. A damaged one is passed over with a warning,
+    and a finished member whose last checkpoint is damaged trains its last stretch again.
+    """
+
+    @functools.cache
+    def intact(checkpoint: Checkpoint) -> bool:
+        held, size = checkpoint.block.members, max(1, _VERIFY_AT_ONCE // state_bytes)
+        try:
+            for first in range(0, len(held), size):
+                checkpoint.read("weights", held[first : first + size])
+                if checkpoint.has("optimizer"):
+                    checkpoint.read("optimizer", held[first : first + size])
+        except DamagedError as error:
+            checkpoint.warn_damaged(error)
+            return False
+        return True
+
+    points = collections.defaultdict(list)
+    for member, checkpoints in find_checkpoints(ledger, members).items():
+        block = ledger.latest(member)
+        if block and block.finished and all(intact(c) for c in checkpoints if c.step == block.step):
+            continue
+        usable = (c for c in reversed(checkpoints) if c.step and intact(c) and c.has("optimizer"))
+        points[next(usable, None)].append(member)
+    return points

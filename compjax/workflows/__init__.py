@@ -1,0 +1,1 @@
+"""The jobs that users ask for, each joining the layers below."""

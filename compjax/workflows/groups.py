@@ -1,0 +1,276 @@
+"""From a config and the user's own objects to checked groups, ready to train."""
+
+import dataclasses
+import functools
+import json
+import math
+import re
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import flax.linen as nn
+import jax
+import numpy as np
+from ml_collections import ConfigDict
+
+from compjax.errors import InputError, blame, require, unknown
+from compjax.models.calling import flatten, unflatten
+from compjax.models.registry import MODELS
+from compjax.presets.defaults import as_config
+from compjax.presets.fields import Fields, flatten_fields, with_values
+from compjax.presets.options import option_types, resolve_options
+from compjax.runs.files import jsonable
+from compjax.runs.manifest import GroupRecord
+from compjax.tasks import Task
+from compjax.tasks.registry import TASKS
+from compjax.tasks.rows import fingerprint
+from compjax.training.grid import TRACED_AXES, Grid
+from compjax.training.learner import Learner, OptimizerFactory
+from compjax.training.optimizers import make_optimizer
+from compjax.training.preflight import Traced, preflight
+from compjax.training.settings import EXECUTION_FIELDS, Settings
+
+TaskSource = Task | Callable[[ConfigDict], Task]
+ModelSource = nn.Module | Callable[[ConfigDict, Task], nn.Module]
+
+
+@dataclasses.dataclass(frozen=True)
+class Given:
+    """What the user passed to `run_sweep` beside the config."""
+
+    task: TaskSource | None = None
+    model: ModelSource | None = None
+    optimizer: OptimizerFactory | None = None
+    initial: Mapping[str, Any] | None = None
+    frozen: Mapping[str, Any] | None = None
+
+    def ignored_sections(self) -> set[str]:
+        """The config sections that a finished object replaces. A function may read its own."""
+        replaced = {
+            "task": isinstance(self.task, Task),
+            "model": isinstance(self.model, nn.Module),
+            "optimizer": self.optimizer is not None,
+        }
+        return {name for name, is_replaced in replaced.items() if is_replaced}
+
+
+@dataclasses.dataclass(frozen=True)
+class Group:
+    """Members that compile together: their learner, their traced values and their record."""
+
+    learner: Learner
+    traced: Traced
+    members: list[dict[str, Any]]
+    record: GroupRecord
+
+
+def build_groups(fields: Fields, grid: Grid, given: Given) -> list[Group]:
+    """Builds and checks every group, without compiling any.
+
+    Raises:
+        InputError: With the first mistake in the config, data or model.
+    """
+    _check_axes(grid, given)
+    configs = [with_values(fields, values) for values in grid.groups()]
+    # The cheap checks of all groups come before the slower work on any.
+    all_settings = [_settings(config) for config in configs]
+    if given.task is None:
+        _check_options("task", TASKS, configs)
+    if given.model is None:
+        _check_options("model", MODELS, configs)
+
+    builder = _Builder(grid, given)
+    return [builder.group(*args) for args in zip(configs, all_settings, grid.groups(), strict=True)]
+
+
+def own_task(source: TaskSource, fields: Fields) -> Task:
+    """The user's task for one group's config."""
+    with blame("the function that builds the task failed"):
+        task = source if isinstance(source, Task) else source(as_config(fields))
+    require(isinstance(task, Task), f"the task must be a Task, not a {type(task).__name__}")
+    return task
+
+
+def own_model(source: ModelSource, fields: Fields, task: Callable[[], Task]) -> nn.Module:
+    """The user's model for one group's config."""
+    require(not isinstance(source, type), "the model is a class; pass an instance, as in Model()")
+    with blame("the function that builds the model failed"):
+        model = source if isinstance(source, nn.Module) else source(as_config(fields), task())
+    require(
+        isinstance(model, nn.Module),
+        f"the model must be a Flax Linen module, not a {type(model).__name__}",
+    )
+    return model
+
+
+def builtin_task(name: str, options: Mapping[str, Any]) -> Task:
+    """A registered task, from its config options."""
+    return TASKS[name](**resolve_options(TASKS[name], options, "task"))
+
+
+def builtin_model(name: str, options: Mapping[str, Any]) -> nn.Module:
+    """A registered model, from its config options."""
+    return MODELS[name](**resolve_options(MODELS[name], options, "model"))
+
+
+class _Builder:
+    """Builds groups, sharing the tasks and weights that they have in common."""
+
+    def __init__(self, grid: Grid, given: Given) -> None:
+        self.grid, self.given = grid, given
+        self.initial = _variables(given.initial, "initial")
+        self.frozen = _variables(given.frozen, "frozen").get("params", {})
+        self.fingerprints = {
+            "initial": fingerprint(self.initial) if self.initial else None,
+            "frozen": fingerprint(self.frozen) if self.frozen else None,
+        }
+        self._tasks: dict[str, Task] = {}
+        self._describe = functools.cache(_describe_task)
+
+    def group(self, fields: Fields, settings: Settings, values: dict[str, Any]) -> Group:
+        given = self.given
+        resolved = fields | dataclasses.asdict(settings)
+        task = self._task(fields, resolved)
+        model = self._model(fields, task, resolved)
+        optimizer = given.optimizer or functools.partial(
+            make_optimizer, settings.optimizer, settings.train.steps
+        )
+        gammas = tuple(self.grid.traced["gamma"])
+        learner = Learner(task, model, optimizer, settings, gammas, self.initial, self.frozen)
+        members = self.grid.members(task.scalars)
+        traced = preflight(learner, members[0])
+
+        ignored = ("grid.", *EXECUTION_FIELDS, *(f"{s}." for s in given.ignored_sections()))
+        recorded = {p: v for p, v in flatten_fields(resolved).items() if not p.startswith(ignored)}
+        values = {path: recorded.setdefault(path, value) for path, value in values.items()}
+        has_own_code = any(x is not None for x in (given.task, given.model, given.optimizer))
+        record = GroupRecord(
+            values=describe_value(values),
+            settings=describe_value(recorded),
+            task={"builtin": given.task is None} | self._describe(task),
+            model={
+                "builtin": given.model is None,
+                "name": fields["model"]["name"] if given.model is None else type(model).__name__,
+                "options": describe_value(_module_fields(model)),
+                "parameters": sum(math.prod(w.shape) for w in jax.tree.leaves(traced.state.params)),
+            },
+            given=self.fingerprints | {"optimizer": given.optimizer is not None},
+            program=traced.digest if has_own_code else None,
+        )
+        return Group(learner, traced, members, record)
+
+    def _task(self, fields: Fields, resolved: Fields) -> Task:
+        if self.given.task is not None:
+            return own_task(self.given.task, fields)
+        name = fields["task"]["name"]
+        options = resolve_options(TASKS[name], _set(fields["task"]), "task")
+        resolved["task"] = {"name": name} | options
+        key = json.dumps(resolved["task"])
+        if key not in self._tasks:
+            self._tasks[key] = builtin_task(name, options)
+        return self._tasks[key]
+
+    def _model(self, fields: Fields, task: Task, resolved: Fields) -> nn.Module:
+        if self.given.model is not None:
+            return own_model(self.given.model, fields, lambda: task)
+        name = fields["model"]["name"]
+        model = builtin_model(name, {**task.sizes, **_set(fields["model"])})
+        resolved["model"] = {"name": name} | _module_fields(model)
+        return model
+
+
+def describe_value(value: Any) -> Any:
+    """A JSON value that is equal for equal settings, in any process."""
+    if isinstance(value, nn.Module):
+        return {type(value).__name__: describe_value(_module_fields(value))}
+    if isinstance(value, Mapping):
+        return {str(key): describe_value(item) for key, item in value.items()}
+    if isinstance(value, list | tuple | range):
+        return [describe_value(item) for item in value]
+    if isinstance(value, np.ndarray | jax.Array):
+        return jsonable(np.asarray(value)) if value.size <= 64 else fingerprint(value)
+    if isinstance(value, float | np.floating) and not math.isfinite(value):
+        return str(value)
+    if isinstance(value, int | float | str | np.generic | None):
+        return jsonable(value)
+    if isinstance(value, set | frozenset):
+        return sorted(map(str, value))
+    return getattr(value, "__qualname__", None) or re.sub(r" at 0x[0-9a-f]+", "", str(value))
+
+
+def _settings(fields: Fields) -> Settings:
+    sections = option_types(Settings).items()
+    return Settings(**{n: kind(**resolve_options(kind, fields[n], n)) for n, kind in sections})
+
+
+def _set(section: Mapping[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in section.items() if value is not None}
+
+
+def _module_fields(model: nn.Module) -> dict[str, Any]:
+    names = (field.name for field in dataclasses.fields(model) if field.init)
+    return {name: getattr(model, name) for name in names if name not in ("parent", "name")}
+
+
+def _describe_task(task: Task) -> dict[str, Any]:
+    return {
+        "name": task.name,
+        "fingerprint": fingerprint(task.rows),
+        "rows": {split: task.size(split) for split in task.rows},
+        "headline": task.headline,
+        "phases": jsonable(dataclasses.asdict(task.phases)) if task.phases else None,
+    }
+
+
+def _variables(weights: Mapping[str, Any] | None, role: str) -> dict[str, Any]:
+    """Given weights as Linen variables on the host; a bare `params` tree is wrapped."""
+    if weights is None:
+        return {}
+    require(isinstance(weights, Mapping), f"{role} must be a nested dict of arrays, like params")
+    flat = flatten(nn.unbox(weights if "params" in weights else {"params": weights}))
+    with blame(f"{role} must hold only arrays"):
+        arrays = {path: np.asarray(leaf) for path, leaf in flat.items()}
+        return unflatten(
+            {
+                p: a.astype(jax.dtypes.canonicalize_dtype(a.dtype), copy=False)
+                for p, a in arrays.items()
+            }
+        )
+
+
+def _check_axes(grid: Grid, given: Given) -> None:
+    for path in grid.axes:
+        section, name = path.partition(".")[0], path.rpartition(".")[2]
+        require(
+            section != "grid" and path not in TRACED_AXES,
+            f"{path} is traced, and cannot be in grid.axes; list its values in grid.{name}",
+        )
+        require(
+            not path.startswith(EXECUTION_FIELDS),
+            f"{path} does not change results, and cannot be in grid.axes; set it directly",
+        )
+        require(
+            section not in given.ignored_sections(),
+            f"the axis {path} would have no effect on the {section} you passed; remove it"
+            + ("" if section == "optimizer" else f", or pass a function that builds the {section}"),
+        )
+
+
+def _check_options(
+    section: str, registry: Mapping[str, Callable[..., Any]], configs: list[Fields]
+) -> None:
+    """An option that is set must be taken by at least one of the chosen entries."""
+    names = [config[section]["name"] for config in configs]
+    for name in names:
+        require(
+            name is not None,
+            f"there is no {section}: set {section}.name, pass {section}= to run_sweep, or define "
+            f"get_{section}() in the config file",
+        )
+        if not isinstance(name, str) or name not in registry:
+            raise unknown(f"{section}.name", name, registry)
+    taken = {"name"}.union(*(option_types(registry[name]) for name in names))
+    for key in sorted({key for config in configs for key in _set(config[section])} - taken):
+        raise InputError(
+            f"{section}.{key} is not an option of {' or '.join(sorted(set(names)))}; set it to none"
+        )
