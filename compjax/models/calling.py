@@ -11,7 +11,7 @@ from flax import traverse_util
 _MODE_ARGUMENTS = {"train": True, "training": True, "is_training": True, "deterministic": False}
 
 
-def mode_arguments(model: nn.Module, train: bool) -> dict[str, bool]:
+def mode_arguments(model: nn.Module, train: bool) -> dict[str, Any]:
     """The keywords that put this model in training or evaluation mode, if it takes any."""
     accepted = inspect.signature(type(model).__call__).parameters
     return {name: train == means for name, means in _MODE_ARGUMENTS.items() if name in accepted}

@@ -1,6 +1,7 @@
 """γ-initialisation (arXiv 2501.08537) as a function on any Linen parameter tree."""
 
 import fnmatch
+import functools
 import math
 import numbers
 import zlib
@@ -9,6 +10,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax.typing import ArrayLike
 
 from compjax.errors import require, unknown
@@ -61,18 +63,31 @@ def gamma_init(
         if not any(fnmatch.fnmatchcase(path, pattern) for path in leaves):
             raise unknown("parameter pattern", pattern, leaves)
 
-    def draw(path: str, leaf: jax.Array) -> jax.Array:
+    stds = {}
+    for path, leaf in leaves.items():
         rule = next((r for p, r in rules.items() if fnmatch.fnmatchcase(path, p)), {})
         if rule is None or not jnp.issubdtype(leaf.dtype, jnp.floating):
-            return leaf
-        fan_in = rule.get("fan_in") or (fan_ins or {}).get(path) or _fan_in(path, leaves)
-        if fan_in is None:
-            return leaf
-        std = rule.get("scale", 1.0) * jnp.power(float(fan_in), -rule.get("gamma", gamma))
-        noise = jax.random.normal(jax.random.fold_in(key, zlib.crc32(path.encode())), leaf.shape)
-        return (std * noise).astype(leaf.dtype)
+            continue
+        if fan_in := rule.get("fan_in") or (fan_ins or {}).get(path) or _fan_in(path, leaves):
+            stds[path] = rule.get("scale", 1.0) * jnp.power(
+                float(fan_in), -rule.get("gamma", gamma)
+            )
 
-    return structure.unflatten([draw(path, leaf) for path, leaf in leaves.items()])
+    noise = _normals(key, {path: leaves[path].shape for path in stds})
+    drawn = {path: (std * noise[path]).astype(leaves[path].dtype) for path, std in stds.items()}
+    return jax.tree.unflatten(structure, (leaves | drawn).values())
+
+
+def _normals(key: jax.Array, shapes: Mapping[str, tuple[int, ...]]) -> dict[str, jax.Array]:
+    """Standard normal noise by path. Equal shapes share one generator, which is slow to compile."""
+    hashes = np.array([zlib.crc32(path.encode()) for path in shapes], np.uint32)
+    keys = dict(zip(shapes, jax.vmap(jax.random.fold_in, (None, 0))(key, hashes), strict=True))
+    noise: dict[str, jax.Array] = {}
+    for shape in dict.fromkeys(shapes.values()):
+        paths = [path for path in shapes if shapes[path] == shape]
+        draw = jax.vmap(functools.partial(jax.random.normal, shape=shape))
+        noise.update(zip(paths, draw(jnp.stack([keys[path] for path in paths])), strict=True))
+    return noise
 
 
 def _path(keys: tuple[Any, ...]) -> str:

@@ -24,13 +24,28 @@ def _linear(x: jax.Array, features: int, bias: Bias | None, name: str) -> jax.Ar
 
     bias_init = uniform if bias == "uniform" else nn.initializers.zeros
     layer = nn.Dense(features, use_bias=bias is not None, bias_init=bias_init, name=name)
-    # As one matrix product, the weight gradient needs no transposed copy of the activations.
+    # A CPU takes the weight gradient faster over one batch axis than over two.
     return layer(x.reshape(-1, x.shape[-1])).reshape(*x.shape[:-1], features)
 
 
+class LayerNorm(nn.Module):
+    """`nn.LayerNorm(epsilon=1e-5, use_fast_variance=False)`, with a cheaper gradient.
+
+    At large γ the input variance is close to ε, so ε and an exact variance both matter.
+    """
+
+    @nn.compact
+    def __call__(self, x: jax.Array) -> jax.Array:
+        scale = self.param("scale", nn.initializers.ones, x.shape[-1:])
+        bias = self.param("bias", nn.initializers.zeros, x.shape[-1:])
+        rows = x.reshape(-1, x.shape[-1])
+        rows -= rows.mean(axis=1, keepdims=True)
+        rows *= jax.lax.rsqrt(jnp.square(rows).mean(axis=1, keepdims=True) + 1e-5)
+        return (rows * scale[None] + bias[None]).reshape(x.shape)
+
+
 def _norm(x: jax.Array, name: str) -> jax.Array:
-    # At large γ the input variance is close to ε, so ε and an exact variance both matter.
-    return nn.LayerNorm(epsilon=1e-5, use_fast_variance=False, name=name)(x)
+    return LayerNorm(name=name)(x)
 
 
 class Attention(nn.Module):

@@ -9,6 +9,8 @@ from compjax.models.registry import MODELS
 from compjax.presets.options import option_types
 from compjax.tasks.registry import TASKS
 
+REGISTRIES: dict[str, Mapping[str, Callable[..., Any]]] = {"task": TASKS, "model": MODELS}
+
 
 def default_config() -> ConfigDict:
     """One seed of the model's own initialisation, with AdamW at a constant rate."""

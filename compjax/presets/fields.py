@@ -1,13 +1,15 @@
 """A config as plain dicts, addressed by dotted paths, and its command-line overrides."""
 
 import copy
+import inspect
 from collections.abc import Collection, Mapping
 from typing import Any
 
 from ml_collections import ConfigDict
 
 from compjax.errors import InputError, require, unknown
-from compjax.presets.defaults import default_fields
+from compjax.presets.defaults import REGISTRIES, default_fields
+from compjax.presets.options import option_types
 
 Fields = dict[str, Any]
 
@@ -48,7 +50,7 @@ def to_fields(config: ConfigDict | Mapping[str, Any], own: Collection[str] = ())
 
 def flatten_fields(fields: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     """`{"train.steps": 1000, ...}`. The open dicts, such as `grid.axes`, stay whole."""
-    flat = {}
+    flat: dict[str, Any] = {}
     for key, value in fields.items():
         if isinstance(value, Mapping) and f"{prefix}{key}" not in _OPEN:
             flat |= flatten_fields(value, f"{prefix}{key}.")
@@ -92,6 +94,21 @@ def apply_overrides(fields: Fields, overrides: Mapping[str, str]) -> Fields:
     verbatim = {p for p, v in flatten_fields(fields).items() if isinstance(v, str)} - builtin.keys()
     values = {path: text if path in verbatim else _parse(text) for path, text in overrides.items()}
     return with_values(fields, values)
+
+
+def visible_options(fields: Fields, own: Collection[str]) -> Fields:
+    """A copy for printing: `task` and `model` show the chosen entry's options and defaults."""
+    fields = dict(fields)
+    for section, registry in REGISTRIES.items():
+        shown = {} if section in own else {"name": fields[section]["name"]}
+        if factory := registry.get(str(shown.get("name"))):
+            parameters = inspect.signature(factory).parameters
+            for name in option_types(factory):
+                default = parameters[name].default
+                shown[name] = None if default is inspect.Parameter.empty else default
+        chosen = {k: v for k, v in fields[section].items() if v is not None and k != "name"}
+        fields[section] = shown | chosen
+    return fields
 
 
 def _parse(text: str) -> Any:

@@ -5,6 +5,7 @@ layout that is fixed here (OCDBT, Zarr 2). Neither checks array contents, hence 
 """
 
 import json
+import logging
 import re
 import zlib
 from collections.abc import Mapping, Sequence
@@ -19,7 +20,7 @@ from compjax.errors import first_line
 from compjax.runs.files import write_json
 
 _INDEX = "index.json"
-_CHUNK_BYTES = 1 << 16  # Members smaller than this share a chunk: fewer, larger writes.
+_CHUNK_BYTES = 1 << 16  # Smaller arrays share a chunk between members: fewer, larger writes.
 
 
 class DamagedError(Exception):
@@ -41,6 +42,7 @@ def save_stack(folder: Path, arrays: Mapping[str, np.ndarray]) -> None:
         for key, array in stored.items()
     }
     handler = ocp.PyTreeCheckpointHandler(use_ocdbt=True, use_zarr3=False, use_compression=False)
+    logging.getLogger("absl").addFilter(_not_about_chunk_size)
     try:
         with ocp.Checkpointer(handler) as checkpointer:
             checkpointer.save(folder, args=ocp.args.PyTreeSave(stored, save_args=chunks))
@@ -96,6 +98,11 @@ def _read(folder: Path, entries: Mapping[str, Any], rows: list[int]) -> dict[str
         else np.empty((len(rows), *entry["shape"]), jnp.dtype(entry["dtype"]))
         for name, entry in entries.items()
     }
+
+
+def _not_about_chunk_size(record: logging.LogRecord) -> bool:
+    # Orbax advises larger chunks for every array; small ones are what lets a member be read alone.
+    return "target_byte_size too small" not in str(record.msg)
 
 
 def _extend(checksums: list[int], array: np.ndarray) -> list[int]:

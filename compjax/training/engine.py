@@ -10,13 +10,12 @@ import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from compjax.tasks.rows import take_rows
+from compjax.training.devices import core_count
 from compjax.training.evaluation import batch_size_for
 from compjax.training.learner import Learner, State
 from compjax.training.plan import Plan
 
 _MEMBERS, _EVERYWHERE = PartitionSpec("members"), PartitionSpec()
-# LLVM stops at 256 bits unless told otherwise. A CPU with narrower vectors ignores this.
-_CPU_OPTIONS = {"xla_cpu_prefer_vector_width": 512}
 
 
 class Engine:
@@ -105,5 +104,16 @@ class Engine:
             program,
             donate_argnums=(0,) if donate else (),
             out_shardings=NamedSharding(self._mesh, _MEMBERS),
-            compiler_options=_CPU_OPTIONS if jax.default_backend() == "cpu" else None,
+            compiler_options=_compiler_options(self.plan),
         )
+
+
+def _compiler_options(plan: Plan) -> dict[str, Any]:
+    if jax.default_backend() != "cpu":
+        return {}
+    return {
+        # LLVM stops at 256 bits unless told otherwise. A CPU with narrower vectors ignores this.
+        "xla_cpu_prefer_vector_width": 512,
+        # Once every core has its own members, sharing a product out only costs thread switches.
+        "xla_cpu_multi_thread_eigen": plan.devices < core_count(),
+    }

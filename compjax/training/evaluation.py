@@ -28,7 +28,7 @@ def monitored_rows(rows: Any, most: int | None) -> Any:
 
 
 def per_example(evaluate: Callable[[Any, np.int32], Any], rows: Any, size: int) -> PerExample:
-    """Runs `evaluate(batch, index)` for a slab over all rows; returns `(slab, rows, ...)` arrays."""
+    """Runs `evaluate(batch, index)` over all rows; returns `(slab, rows, ...)` arrays."""
     count = count_rows(rows)
     parts: list[Any] = []
     for index, first in enumerate(range(0, count, size)):

@@ -91,7 +91,10 @@ def choose_plan(
 
 def _cached_chunk(footprint: Footprint, hardware: Hardware) -> int:
     # Under vmap a convolution becomes a grouped one, for which a CPU has no fast kernel.
-    return 1 if footprint.convolves else max(1, hardware.cache // footprint.training)
+    if footprint.convolves:
+        return 1
+    # Twice the cache, because the footprint counts values that fusion never stores.
+    return max(1, 2 * hardware.cache // footprint.training)
 
 
 def _too_large(chunk: int, needed: int, footprint: Footprint, hardware: Hardware) -> InputError:

@@ -30,18 +30,22 @@ class Population:
         """Puts every member at step 0."""
         self.states = [self.engine.init(v, self.engine.learner.initial) for v in self.values]
 
-    def restore(self, parts: Mapping[Part, Stack], like: State) -> None:
+    def restore(self, weights: Stack, optimizer: Mapping[str, Any], like: State) -> None:
         """Takes the members' state from what `export` gave. `like` has one member's shapes."""
-        variables, optimizer = unflatten(parts["weights"]), parts["optimizer"]
         shapes, structure = jax.tree.flatten(like.opt_state)
         leaves = [
             jax.random.wrap_key_data(optimizer[str(i)]) if is_key(shape) else optimizer[str(i)]
             for i, shape in enumerate(shapes)
         ]
-        params = variables.pop("params")
-        counters = optimizer["objective"], optimizer["diverged_step"]
-        self.states = self._into_slabs((params, variables, structure.unflatten(leaves), *counters))
-        self.states = [State(*state) for state in self.states]
+        variables = unflatten(weights)
+        state = State(
+            params=variables.pop("params"),
+            model_state=variables,
+            opt_state=jax.tree.unflatten(structure, leaves),
+            objective=optimizer["objective"],
+            diverged_step=optimizer["diverged_step"],
+        )
+        self.states = self._into_slabs(state)
 
     def export(self, optimizer: bool) -> dict[Part, Stack]:
         """The members' state on the host, as named `(members, ...)` arrays."""

@@ -1,6 +1,7 @@
 """The host loop: between compiled stretches it evaluates, saves, reports and obeys signals."""
 
 import dataclasses
+import functools
 import math
 import time
 from collections.abc import Callable, Mapping, Sequence
@@ -79,8 +80,8 @@ class Trainer:
                 self.progress.note(f"Compiled in {time.monotonic() - began:.1f} s.")
             self.stop.check()
             if checkpoint:
-                parts = ("weights", "optimizer")
-                population.restore({p: checkpoint.read(p, members) for p in parts}, traced.state)
+                read = functools.partial(checkpoint.read, members=members)
+                population.restore(read("weights"), read("optimizer"), traced.state)
             else:
                 population.initialize()
             self._train_block(

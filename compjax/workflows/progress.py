@@ -40,6 +40,7 @@ class Display:
 
     def note(self, text: str) -> None:
         """Prints a line, above the bar if there is one."""
+        self._last_line = time.monotonic()
         self._console.print(text, markup=False, highlight=False, emoji=False, soft_wrap=True)
 
     def advance(self, member_steps: int) -> None:

@@ -189,7 +189,7 @@ class Run:
         return pd.concat(frames, ignore_index=True)
 
     def write_report(self) -> Path:
-        """Writes the tables, the phase diagram and `report.html`, and returns the page's path."""
+        """Writes the phase diagram and `report.html`, and returns the page's path."""
         from compjax.report.page import write_report  # Matplotlib is slow to import.
 
         return write_report(self.path, self._manifest, self.results, self.metrics)

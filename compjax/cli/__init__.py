@@ -1,0 +1,1 @@
+"""The `compjax` command: argument parsing and printing only."""

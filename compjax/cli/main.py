@@ -1,0 +1,137 @@
+"""Parses the command line and turns errors into exit statuses.
+
+JAX is imported only once a command runs, so that `--help` answers at once.
+"""
+
+import argparse
+import signal
+import sys
+import warnings
+from collections.abc import Sequence
+from typing import NoReturn
+
+from compjax._version import __version__
+from compjax.errors import InputError, require, unknown
+
+_OVERRIDE = "--config."
+
+_EXAMPLES = """\
+examples:
+  compjax sweep anchor                  train 18 small Transformers, draw their phase diagram
+  compjax sweep my_config.py            the same for your own model and data
+  compjax presets anchor                print every field of a preset
+  compjax report runs/anchor            redraw a run's report, even while it trains
+
+exit status: 0 done, 2 a mistake in the input, 1 a fault, 130 or 143 stopped by a signal"""
+
+_SWEEP_EXAMPLES = """\
+Set any config field with --config.PATH=VALUE; `compjax presets NAME` lists them.
+Run the same command again to resume, or with more values to grow the grid.
+
+examples:
+  compjax sweep anchor
+  compjax sweep anchor --out runs/wide --config.grid.gamma=0.3,0.8 --config.train.steps=500
+  compjax sweep anchor --out runs/depth --config.grid.axes.model.depth=1,2
+  compjax sweep my_config.py            defines get_config(), and may define get_task(config)
+                                        and get_model(config, task)"""
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise InputError(f"{message}; see `{self.prog} --help`")
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Runs the command line, and returns the exit status."""
+    try:
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_, **__: _say(f"warning: {message}")
+            _run(sys.argv[1:] if argv is None else argv)
+    except InputError as error:
+        _say(f"error: {error}")
+        return 2
+    except KeyboardInterrupt as stop:
+        _say(str(stop) or "interrupted")
+        return 128 + getattr(stop, "signum", signal.SIGINT)
+    except BrokenPipeError:  # As in `compjax presets anchor | head`.
+        sys.stdout = None
+        return 141
+    except OSError as error:
+        _say(f"error: {error}")
+        return 1
+    return 0
+
+
+def _run(argv: Sequence[str]) -> None:
+    rest, overrides = _split_overrides(argv)
+    parser = _parser()
+    if not rest:
+        parser.print_help()
+        return
+    args = parser.parse_args(rest)
+    if overrides and (args.command == "report" or args.config is None):
+        raise unknown("argument", _OVERRIDE + next(iter(overrides)), ["--help"])
+
+    from compjax.cli import commands
+
+    if args.command == "sweep":
+        commands.sweep(args.config, args.out, overrides, args.quiet)
+    elif args.command == "report":
+        commands.report(args.run_dir)
+    else:
+        commands.presets(args.config, overrides)
+
+
+def _parser() -> argparse.ArgumentParser:
+    raw = argparse.RawDescriptionHelpFormatter
+    parser = _Parser(
+        prog="compjax",
+        description="Will a model handle combinations it has not seen, and if not, why?",
+        epilog=_EXAMPLES,
+        formatter_class=raw,
+    )
+    parser.add_argument("--version", action="version", version=f"compjax {__version__}")
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+
+    def command(name: str, summary: str, epilog: str | None = None) -> argparse.ArgumentParser:
+        return commands.add_parser(
+            name,
+            help=summary,
+            description=summary,
+            epilog=epilog,
+            formatter_class=raw,
+            allow_abbrev=False,
+        )
+
+    sweep = command(
+        "sweep", "train a seed × γ × λ grid and draw its phase diagram", _SWEEP_EXAMPLES
+    )
+    sweep.add_argument("config", metavar="CONFIG", help="a preset's name, or a Python file")
+    sweep.add_argument("--out", metavar="DIR", help="the run folder (default: runs/CONFIG)")
+    sweep.add_argument("--quiet", action="store_true", help="show no progress")
+
+    report = command("report", "write a run's report.html and phase diagram")
+    report.add_argument("run_dir", metavar="RUN_DIR", help="the folder of a sweep")
+
+    presets = command("presets", "list the presets, or print one")
+    presets.add_argument("config", metavar="CONFIG", nargs="?", help="a preset, or a Python file")
+    return parser
+
+
+def _split_overrides(argv: Sequence[str]) -> tuple[list[str], dict[str, str]]:
+    """Separates `--config.PATH=VALUE` and `--config.PATH VALUE`; the last of a path wins."""
+    rest, overrides, words = [], {}, iter(argv)
+    for word in words:
+        if not word.startswith(_OVERRIDE):
+            rest.append(word)
+            continue
+        path, equals, value = word.removeprefix(_OVERRIDE).partition("=")
+        if not equals:
+            value = next(words, "--")
+            require(not value.startswith("--"), f"{word} needs a value, as in {word}=VALUE")
+        overrides[path] = value
+    return rest, overrides
+
+
+def _say(text: str) -> None:
+    print("compjax:", *text.splitlines(), file=sys.stderr)

@@ -1,0 +1,80 @@
+"""Learning curves."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import FuncFormatter, MaxNLocator, NullFormatter
+
+from compjax.errors import require, unknown
+from compjax.report import style
+from compjax.report.panels import at, label, levels, require_one_panel
+
+
+def plot_curves(metrics: pd.DataFrame, metric: str, ax: Axes | None = None) -> Axes:
+    """Draws one column of `run.metrics` over steps: for each γ, the seeds' median and range.
+
+    Args:
+        metrics: Rows of members that differ only in seed and `gamma`.
+        metric: The column.
+        ax: Where to draw; by default a new figure.
+
+    Raises:
+        InputError: If there is no such column, or the members differ along another axis.
+    """
+    if metric not in metrics:
+        raise unknown("metric", metric, metrics.columns)
+    require_one_panel(metrics)
+    require(metrics.weight_decay.nunique() == 1, "select one value of weight_decay first")
+    ax = style.axes_or_new(ax)
+    _draw(ax, metrics, metric, levels(metrics.gamma))
+    ax.set(xlabel="step", ylabel=metric)
+    ax.legend()
+    return ax
+
+
+def curves_figure(metrics: pd.DataFrame, names: Sequence[str]) -> Figure:
+    """One panel's curves: a row for each λ, as in the diagram, and a column for each metric."""
+    gammas, decays = levels(metrics.gamma), levels(metrics.weight_decay)[::-1]
+    size = max(5.0, 2.6 * len(names) + 0.4), 1.9 * len(decays) + 0.9
+    figure = Figure(figsize=size, layout="constrained")
+    axes = figure.subplots(len(decays), len(names), sharex=True, sharey="col", squeeze=False)
+    for row, decay in zip(axes, decays, strict=True):
+        for ax, name in zip(row, names, strict=True):
+            _draw(ax, at(metrics, weight_decay=decay), name, gammas)
+        row[0].set_ylabel(f"λ = {label(decay)}")
+    for top, bottom, name in zip(axes[0], axes[-1], names, strict=True):
+        top.set_title(name)
+        bottom.set_xlabel("step")
+        _set_scale(top, metrics[name])
+    figure.legend(*axes[0, 0].get_legend_handles_labels(), loc="outside upper center", ncols=5)
+    return figure
+
+
+def _draw(ax: Axes, metrics: pd.DataFrame, name: str, gammas: list[float]) -> None:
+    colors = style.SEQUENTIAL(np.linspace(0.85, 0, len(gammas)) if len(gammas) > 1 else [0.0])
+    for i, (gamma, color) in enumerate(zip(gammas, colors, strict=True)):
+        curve = at(metrics, gamma=gamma).groupby("step")[name].agg(["min", "median", "max"])
+        ax.fill_between(curve.index, curve["min"], curve["max"], color=color, alpha=0.18, lw=0)
+        ax.plot(
+            curve["median"],
+            color=color,
+            marker=style.MARKERS[i % len(style.MARKERS)],
+            markersize=4,
+            markevery=max(1, len(curve) // 10),
+            label=f"γ = {label(gamma)}",
+        )
+    ax.xaxis.set_major_locator(MaxNLocator(4, integer=True))
+    ax.grid(axis="y", color="#e6e6e6", lw=0.6)
+
+
+def _set_scale(ax: Axes, values: pd.Series) -> None:
+    values, is_loss = values.dropna(), str(values.name).endswith(("loss", "mse", "objective"))
+    if is_loss and 0 < 20 * values.min() < values.max():
+        ax.set_yscale("log")
+        ax.yaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
+        ax.yaxis.set_minor_formatter(NullFormatter())
+    elif not is_loss and values.between(0, 1).all():
+        ax.set_ylim(-0.03, 1.03)

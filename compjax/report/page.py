@@ -1,0 +1,112 @@
+"""`report.html`: one page, with nothing fetched and no script."""
+
+import base64
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import jinja2
+import matplotlib as mpl
+import pandas as pd
+from matplotlib.figure import Figure
+
+from compjax.report import style
+from compjax.report.curves import curves_figure
+from compjax.report.diagram import diagram_figure
+from compjax.report.panels import Panel, label, split_panels
+from compjax.runs.files import write_file
+from compjax.runs.manifest import Manifest
+
+_MOST_CURVE_PANELS, _MOST_ROWS = 24, 2000
+
+
+class _Image(NamedTuple):
+    title: str
+    data: str
+    width: int
+
+    @classmethod
+    def of(cls, figure: Figure, title: str = "", png: bytes | None = None) -> "_Image":
+        data = base64.b64encode(png or style.render(figure, dpi=140)).decode()
+        return cls(title, data, round(110 * figure.get_size_inches()[0]))
+
+
+def write_report(
+    root: Path, manifest: Manifest, results: pd.DataFrame, metrics: pd.DataFrame
+) -> Path:
+    """Writes `phase_diagram.png`, `phase_diagram.pdf` and `report.html`; returns the last."""
+    panels = split_panels(manifest)
+    with mpl.rc_context(style.RC):
+        figure = diagram_figure(results, panels)
+        png = style.render(figure)
+        write_file(root / "phase_diagram.png", png)
+        write_file(root / "phase_diagram.pdf", style.render(figure, "pdf"))
+        images = {
+            "diagram": _Image.of(figure, png=png),
+            "curves": [
+                _Image.of(curves_figure(panel.of(metrics), names), panel.title)
+                for panel in panels[:_MOST_CURVE_PANELS]
+                if (names := _curve_names(manifest, panel, metrics))
+            ],
+            "commutativity": _commutativity(results, panels),
+        }
+
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("compjax.report", "."),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters["label"] = label
+    page = environment.get_template("page.html.jinja").render(
+        name=root.name,
+        manifest=manifest,
+        subjects=dict.fromkeys(f"{g.model['name']} on {g.task['name']}" for g in manifest.groups),
+        statuses=results.status.value_counts().to_dict(),
+        has_phases=any(panel.phases for panel in panels),
+        hidden_panels=max(0, len(panels) - _MOST_CURVE_PANELS),
+        columns=list(results.columns),
+        rows=_cells(results.head(_MOST_ROWS), axes=list(manifest.values(0))),
+        settings=_settings(manifest),
+        **images,
+    )
+    write_file(root / "report.html", page)
+    return root / "report.html"
+
+
+def _curve_names(manifest: Manifest, panel: Panel, metrics: pd.DataFrame) -> list[str]:
+    """The training loss, then the headline metric on each split that has it."""
+    splits = manifest.groups[manifest.members[panel.members[0]].group].task["rows"]
+    scores = [panel.phases.id_metric, panel.phases.ood_metric] if panel.phases else []
+    scores += [panel.headline] if panel.headline else []
+    kinds = [s.removeprefix(f"{split}_") for s in scores for split in splits if s.startswith(split)]
+    names = ["train_loss" if "train_loss" in metrics else "objective"]
+    names += [f"{split}_{kind}" for kind in kinds for split in splits]
+    measured = panel.of(metrics).dropna(axis=1, how="all")
+    return [name for name in dict.fromkeys(names) if name in measured][:6]
+
+
+def _commutativity(results: pd.DataFrame, panels: list[Panel]) -> _Image | None:
+    if "ood_commutativity" not in results:
+        return None
+    return _Image.of(diagram_figure(results, panels, "ood_commutativity"))
+
+
+def _cells(table: pd.DataFrame, axes: list[str]) -> list[list[str]]:
+    def text(column: str, value: Any) -> str:
+        if column in axes:
+            return label(value)
+        return "" if pd.isna(value) else f"{value:.4g}" if isinstance(value, float) else str(value)
+
+    return [[text(*cell) for cell in row.items()] for row in table.to_dict("records")]
+
+
+def _settings(manifest: Manifest) -> dict[str, str]:
+    """The grid, then each resolved field with the values that it takes over the groups."""
+    grid = manifest.config["grid"]
+    values = {f"grid.{k}": v for k, v in grid.items() if isinstance(v, list)}
+    values |= {f"grid.scalars.{name}": v for name, v in grid["scalars"].items()}
+    for group in manifest.groups:
+        for path, value in group.settings.items():
+            values.setdefault(path, []).append(value)
+    return {path: ", ".join(dict.fromkeys(map(label, v))) for path, v in values.items()}

@@ -1,0 +1,80 @@
+"""How a table splits into panels. Only seeds are ever pooled."""
+
+import dataclasses
+from typing import Any
+
+import pandas as pd
+
+from compjax.errors import require
+from compjax.runs.manifest import Manifest
+from compjax.tasks import Phases
+
+# γ and λ span a panel; every other axis tells panels apart.
+_WITHIN_PANEL = ("seed", "gamma", "weight_decay")
+
+
+@dataclasses.dataclass(frozen=True)
+class Panel:
+    """The members that differ only in seed, γ and λ.
+
+    Attributes:
+        title: Its value on each other axis that varies.
+        members: Their ids.
+        phases: The task's thresholds, if it has any.
+        headline: The metric to show otherwise.
+    """
+
+    title: str
+    members: list[int]
+    phases: Phases | None
+    headline: str | None
+
+    def of(self, table: pd.DataFrame) -> pd.DataFrame:
+        """The panel's rows of the results or the metrics."""
+        return table[table.member.isin(self.members)]
+
+
+def split_panels(manifest: Manifest) -> list[Panel]:
+    """A run's panels, in the order of its members."""
+    members: dict[tuple[tuple[str, str], ...], list[int]] = {}
+    for member in range(len(manifest.members)):
+        values = manifest.values(member).items()
+        key = tuple((axis, label(value)) for axis, value in values if axis not in _WITHIN_PANEL)
+        members.setdefault(key, []).append(member)
+
+    common = set.intersection(*map(set, members))
+    panels = []
+    for key, ids in members.items():
+        group = manifest.groups[manifest.members[ids[0]].group]
+        title = ", ".join(f"{axis} = {value}" for axis, value in key if (axis, value) not in common)
+        panels.append(Panel(title, ids, group.phases, group.task["headline"]))
+    return panels
+
+
+def require_one_panel(table: pd.DataFrame) -> None:
+    """Refuses rows that a figure could only show by pooling more than seeds."""
+    require(len(table), "the table has no rows to plot")
+    require(
+        not table.drop_duplicates("member").duplicated(list(_WITHIN_PANEL)).any(),
+        "these members differ in more than seed, gamma and weight_decay; select one value of "
+        "each other axis first",
+    )
+
+
+def levels(column: pd.Series) -> list[float]:
+    """An axis's distinct values in order; a γ of none (NaN) comes first."""
+    return column.drop_duplicates().sort_values(na_position="first").tolist()
+
+
+def at(table: pd.DataFrame, **values: float) -> pd.DataFrame:
+    """The rows with these axis values, where NaN matches NaN."""
+    for axis, value in values.items():
+        table = table[table[axis].isna() if pd.isna(value) else table[axis] == value]
+    return table
+
+
+def label(value: Any) -> str:
+    """An axis value as short text."""
+    if value is None or value != value:
+        return "none"
+    return f"{value:.12g}" if isinstance(value, float) else str(value)

@@ -1,0 +1,1 @@
+"""Studies and benchmarks: thin scripts over the library, run with `python -m`."""
