@@ -94,7 +94,7 @@ def diagram_figure(
     rows = math.ceil(len(panels) / columns)
     width = max(3.4, _CELL_INCHES[0] * len(levels(results.gamma)) + 0.9)
     height = _CELL_INCHES[1] * len(levels(results.weight_decay)) + 1.0
-    shown = [metric or (None if p.phases else p.headline or _any_metric(results)) for p in panels]
+    shown = [metric or (None if p.phases else p.headline) for p in panels]
     size = width * columns + 0.9 * any(shown), height * rows + 0.7 * (None in shown)
     figure = Figure(figsize=size, layout="constrained")
 
@@ -105,12 +105,11 @@ def diagram_figure(
         if name is None and panel.phases:
             plot_phases(panel.of(results), panel.phases, ax)
         elif name:
-            table = results if name in results else results.assign(**{name: math.nan})
-            plot_metric(panel.of(table), name, ax, _scale(table[name]))
+            plot_metric(panel.of(results), name, ax, _scale(results[name]))
             metric_axes.setdefault(name, []).append(ax)
 
     for name, axes in metric_axes.items():
-        scale = _scale(results.get(name, pd.Series(dtype=float)))
+        scale = _scale(results[name])
         figure.colorbar(ScalarMappable(scale, style.SEQUENTIAL), ax=axes, label=f"median {name}")
     if None in shown:
         _phase_legend(figure, {p.phases for p in panels if p.phases})
@@ -180,11 +179,6 @@ def _scale(values: pd.Series) -> Normalize:
         return Normalize(0, 1)
     margin = 0.0 if values.max() > values.min() else 0.5 * abs(values.max()) or 0.5
     return Normalize(values.min() - margin, values.max() + margin)
-
-
-def _any_metric(results: pd.DataFrame) -> str:
-    last = results.columns[-1]
-    return "score" if last in ("diverged_step", "phase") else last
 
 
 def _percent(share: float) -> str:

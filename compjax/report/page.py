@@ -78,7 +78,7 @@ def _curve_names(manifest: Manifest, panel: Panel, metrics: pd.DataFrame) -> lis
     """The training loss, then the headline metric on each split that has it."""
     splits = manifest.groups[manifest.members[panel.members[0]].group].task["rows"]
     scores = [panel.phases.id_metric, panel.phases.ood_metric] if panel.phases else []
-    scores += [panel.headline] if panel.headline else []
+    scores.append(panel.headline)
     kinds = [s.removeprefix(f"{split}_") for s in scores for split in splits if s.startswith(split)]
     names = ["train_loss" if "train_loss" in metrics else "objective"]
     names += [f"{split}_{kind}" for kind in kinds for split in splits]

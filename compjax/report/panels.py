@@ -27,7 +27,7 @@ class Panel:
     title: str
     members: list[int]
     phases: Phases | None
-    headline: str | None
+    headline: str
 
     def of(self, table: pd.DataFrame) -> pd.DataFrame:
         """The panel's rows of the results or the metrics."""
@@ -47,7 +47,8 @@ def split_panels(manifest: Manifest) -> list[Panel]:
     for key, ids in members.items():
         group = manifest.groups[manifest.members[ids[0]].group]
         title = ", ".join(f"{axis} = {value}" for axis, value in key if (axis, value) not in common)
-        panels.append(Panel(title, ids, group.phases, group.task["headline"]))
+        headline = group.task["headline"] or group.task["metrics"][-1]
+        panels.append(Panel(title, ids, group.phases, headline))
     return panels
 
 

@@ -4,11 +4,13 @@ Orbax writes them. It restores whole arrays only, so rows are read through Tenso
 layout that is fixed here (OCDBT, Zarr 2). Neither checks array contents, hence the checksums.
 """
 
+import contextlib
 import json
 import logging
 import re
+import tempfile
 import zlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -44,8 +46,8 @@ def save_stack(folder: Path, arrays: Mapping[str, np.ndarray]) -> None:
     handler = ocp.PyTreeCheckpointHandler(use_ocdbt=True, use_zarr3=False, use_compression=False)
     logging.getLogger("absl").addFilter(_not_about_chunk_size)
     try:
-        with ocp.Checkpointer(handler) as checkpointer:
-            checkpointer.save(folder, args=ocp.args.PyTreeSave(stored, save_args=chunks))
+        with _url_safe(folder) as path, ocp.Checkpointer(handler) as checkpointer:
+            checkpointer.save(path, args=ocp.args.PyTreeSave(stored, save_args=chunks))
     except ValueError as error:  # How TensorStore reports a full disk.
         raise OSError(str(error)) from error
 
@@ -98,6 +100,18 @@ def _read(folder: Path, entries: Mapping[str, Any], rows: list[int]) -> dict[str
         else np.empty((len(rows), *entry["shape"]), jnp.dtype(entry["dtype"]))
         for name, entry in entries.items()
     }
+
+
+@contextlib.contextmanager
+def _url_safe(folder: Path) -> Iterator[Path]:
+    """Orbax reads a path as a URL, and would write elsewhere for `a%20b`. A link hides that."""
+    if not re.search(r"[%#?|]", str(folder)):
+        yield folder
+        return
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory() as scratch:
+        Path(scratch, "parent").symlink_to(folder.parent)
+        yield Path(scratch, "parent", folder.name)
 
 
 def _not_about_chunk_size(record: logging.LogRecord) -> bool:

@@ -25,7 +25,7 @@ class GroupRecord:
     Attributes:
         values: The group's value on each of `grid.axes`.
         settings: Each resolved config field that affects results, by dotted path.
-        task: `name`, `builtin`, `fingerprint`, `rows`, `headline` and `phases`.
+        task: `name`, `builtin`, `fingerprint`, `rows`, `metrics`, `headline` and `phases`.
         model: `name`, `builtin`, `options` and `parameters` (how many are trained).
         given: Fingerprints of the `initial` and `frozen` weights; whether `optimizer` was given.
         program: A digest of the traced training step, if the user's own code is part of it.
@@ -53,12 +53,14 @@ class GroupRecord:
         ]
         facts = {
             "the task's data": self.task["fingerprint"] != new.task["fingerprint"],
+            "the task's metrics": set(self.task["metrics"]) != set(new.task["metrics"]),
+            "the task's phases": self.task["phases"] != new.task["phases"],
             "the model": self.model != new.model,
             "the optimizer": self.given["optimizer"] != new.given["optimizer"],
             "the initial weights": self.given["initial"] != new.given["initial"],
             "the frozen weights": self.given["frozen"] != new.given["frozen"],
         }
-        # Each of these follows from the one before, so name only the first cause.
+        # A changed setting changes these too, and is the better thing to name.
         changes = changes or [what for what, differs in facts.items() if differs]
         if not changes and same_libraries and self.program != new.program:
             return ["the code of the model, the loss or the optimizer"]

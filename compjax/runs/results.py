@@ -27,9 +27,8 @@ def results_table(manifest: Manifest, ledger: Ledger) -> pd.DataFrame:
     for row in ledger.metrics():
         histories[row["member"]].append(row)
 
-    # Every measured column exists even if no member has finished.
-    names = dict.fromkeys(name for history in histories for row in history[:1] for name in row)
-    blank = {name: None for name in names if name not in RESERVED_COLUMNS}
+    # Every column exists even before any member has finished.
+    blank = dict.fromkeys(name for group in manifest.groups for name in group.task["metrics"])
     rows = []
     for member, history in enumerate(histories):
         row = _standing(ledger, member)

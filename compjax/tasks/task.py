@@ -85,7 +85,8 @@ class Task:
         inputs: Picks the model's argument from a batch, to initialise it. By default `batch[0]`.
         scalars: Further traced scalars that the functions read from `context.hyper`, with
             their defaults. `grid.scalars` sweeps them.
-        headline: The results column that the diagram shows when there are no phases.
+        headline: The results column that the diagram shows when there are no phases; by
+            default the last.
         phases: The phase thresholds, if the task has them.
         sizes: `num_outputs`, `vocab_size` and `max_length`, where built-in models need them.
         components: Split to component name to one value per row, where examples have parts.

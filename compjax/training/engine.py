@@ -32,11 +32,14 @@ class Engine:
         self.learner, self.plan = learner, plan
         self._mesh = Mesh(np.array(jax.local_devices()[: plan.devices]), ("members",))
         self.shared = self.replicate(learner.shared)
-        self.init = self._over_slab(learner.init, own=1)
-        self.advance = self._over_slab(learner.advance, own=2, donate=True)
+        # Not under `shard_map`, where `nn.with_partitioning` would look for the user's own mesh.
+        self.init = jax.jit(
+            jax.vmap(learner.init, (0, None)), out_shardings=NamedSharding(self._mesh, _MEMBERS)
+        )
+        self.advance = self._over_slab(learner.advance, donate=True)
         # Splits with the same function share one program.
         evaluator = functools.cache(
-            lambda function: self._over_slab(functools.partial(learner.evaluate, function), own=2)
+            lambda function: self._over_slab(functools.partial(learner.evaluate, function))
         )
         self.evaluate = {
             name: evaluator(learner.task.evaluator(name)) for name in learner.task.rows
@@ -79,8 +82,8 @@ class Engine:
             for job in jobs.values():
                 job.result()
 
-    def _over_slab(self, function: Callable[..., Any], own: int, donate: bool = False) -> Any:
-        """Maps `function` over a slab. Its first `own` arguments differ from member to member."""
+    def _over_slab(self, function: Callable[..., Any], donate: bool = False) -> Any:
+        """Maps `function(state, values, ...)` over a slab; its other arguments are shared."""
 
         def over_chunk(mine: Any, common: Any) -> Any:
             if self.plan.chunk > 1:
@@ -97,8 +100,8 @@ class Engine:
             check_vma=False,
         )
 
-        def program(*args: Any) -> Any:
-            return sharded(args[:own], args[own:])
+        def program(state: State, values: Any, *common: Any) -> Any:
+            return sharded((state, values), common)
 
         return jax.jit(
             program,

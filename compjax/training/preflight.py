@@ -30,11 +30,13 @@ class Traced:
         state: The shapes of one member's state.
         footprint: Its memory.
         digest: The identity of its training step.
+        metrics: The names of its results.
     """
 
     state: State
     footprint: Footprint
     digest: str
+    metrics: list[str]
 
 
 def preflight(learner: Learner, member: Mapping[str, Any]) -> Traced:
@@ -86,7 +88,7 @@ def preflight(learner: Learner, member: Mapping[str, Any]) -> Traced:
             eqn.primitive.name == "conv_general_dilated" for eqn in jaxprs.equations(program.jaxpr)
         ),
     )
-    return Traced(state, footprint, jaxprs.digest(program))
+    return Traced(state, footprint, jaxprs.digest(program), columns)
 
 
 def _check_model(learner: Learner) -> None:
@@ -147,6 +149,7 @@ def _check_per_example(split: str, shapes: Mapping[str, Any], size: int) -> None
 
 def _check_columns(learner: Learner, columns: list[str]) -> None:
     task = learner.task
+    require(columns, "the task's evaluation gives no metric; return at least one value to average")
     named = [task.phases.id_metric, task.phases.ood_metric] if task.phases else []
     for column in filter(None, [*named, task.headline]):
         if column not in columns:

@@ -147,7 +147,7 @@ class _Builder:
         record = GroupRecord(
             values=describe_value(values),
             settings=describe_value(recorded),
-            task={"builtin": given.task is None} | self._describe(task),
+            task={"builtin": given.task is None, "metrics": traced.metrics} | self._describe(task),
             model={
                 "builtin": given.model is None,
                 "name": fields["model"]["name"] if given.model is None else type(model).__name__,
