@@ -1,0 +1,158 @@
+"""The command in real processes: signals, locks, and the installed wheel."""
+
+import os
+import resource
+import signal
+import subprocess
+import sys
+import time
+import zipfile
+from pathlib import Path
+
+import pandas as pd
+import pytest
+
+from compjax import load_run
+from tests.toys import assert_same_run
+
+ROOT = Path(__file__).parents[2]
+CONFIG = """
+import os, pathlib, time
+import compjax
+
+def get_config():
+    config = compjax.get_config()
+    config.task.update(name="anchor", train_rows=60, id_rows=20, ood_rows=20)
+    config.model.update(width=8, depth=1, dropout=0.1)
+    config.grid.update(seed=(0, 1, 2), gamma=0.5)
+    config.train.update(steps=40, batch_size=8, checkpoint_every=20)
+    config.eval.every = 5
+    return config
+
+def on_metrics(row):
+    # Waits at one step until the test has acted, so that no test depends on timing.
+    if (row["member"], str(row["step"])) == (0, os.environ.get("PAUSE_AT")):
+        pathlib.Path("paused").touch()
+        while pathlib.Path("paused").exists():
+            time.sleep(0.01)
+"""
+
+
+def start(folder, *arguments, **environment):
+    (folder / "my config.py").write_text(CONFIG)
+    return subprocess.Popen(
+        [sys.executable, "-m", "compjax", "sweep", "my config.py", "--out", "my run", *arguments],
+        cwd=folder,
+        env=os.environ | environment,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        text=True,
+    )
+
+
+def finish(process):
+    out, err = process.communicate(timeout=300)
+    return process.returncode, out, err
+
+
+@pytest.fixture
+def paused(tmp_path):
+    processes = []
+
+    def pause_at(step):
+        processes.append(start(tmp_path, PAUSE_AT=str(step)))
+        deadline = time.monotonic() + 300
+        while not (tmp_path / "paused").exists():
+            assert processes[-1].poll() is None, finish(processes[-1])
+            assert time.monotonic() < deadline
+            time.sleep(0.02)
+        return processes[-1]
+
+    yield pause_at
+    for process in processes:
+        process.kill()
+        process.wait()
+
+
+@pytest.fixture(scope="module")
+def whole(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("whole")
+    status, out, err = finish(start(folder))
+    assert status == 0, err
+    assert str(folder / "my run" / "report.html") in out
+    assert "120 of 120 member-steps" in err
+    assert "\x1b" not in err
+    assert "WARNING" not in err
+    return load_run(folder / "my run")
+
+
+def test_kill_then_terminate_then_finish_on_another_device_count(tmp_path, paused, whole):
+    first = paused(25)
+    status, _, err = finish(start(tmp_path))
+    assert (status, err.count("\n")) == (2, 1)
+    assert "in use" in err
+    first.kill()
+    first.wait()
+    (tmp_path / "paused").unlink()
+
+    second = paused(30)
+    second.terminate()
+    (tmp_path / "paused").unlink()
+    status, _, err = finish(second)
+    assert status == 128 + signal.SIGTERM
+    assert "resuming from step 20" in err
+    assert "Traceback" not in err
+
+    status, _, err = finish(start(tmp_path, JAX_NUM_CPU_DEVICES="1"))
+    assert status == 0, err
+    assert "resuming from step 30" in err
+    assert_same_run(load_run(tmp_path / "my run"), whole)
+
+
+@pytest.mark.skipif(not hasattr(resource, "prlimit"), reason="needs Linux")
+def test_a_save_that_the_system_refuses_fails_the_command(tmp_path, paused):
+    process = paused(15)
+    resource.prlimit(process.pid, resource.RLIMIT_FSIZE, (12_000, 12_000))
+    (tmp_path / "paused").unlink()
+    status, _, err = finish(process)
+    assert status == 1
+    assert "could not save checkpoint" in err
+    assert load_run(tmp_path / "my run").steps == [0]
+
+
+def test_the_wheel_runs_the_preset_from_any_folder(tmp_path):
+    build = [sys.executable, "-m", "build", "--wheel", "--no-isolation", "-o", tmp_path, ROOT]
+    subprocess.run(build, check=True, capture_output=True)
+    with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:
+        wheel.extractall(tmp_path / "site")
+    code = """if True:
+        import importlib.metadata, sys, compjax
+        assert "site/compjax" in compjax.__file__
+        (script,) = importlib.metadata.entry_points(group="console_scripts", name="compjax")
+        sys.exit(script.load()(["sweep", "anchor", "--config.train.steps=2"]))
+    """
+    environment = os.environ | {"PYTHONPATH": str(tmp_path / "site")}
+    done = subprocess.run([sys.executable, "-c", code], cwd=tmp_path, env=environment)
+    assert done.returncode == 0
+    assert pd.read_csv(tmp_path / "runs/anchor/results.csv").status.tolist() == ["ok"] * 18
+    assert {"report.html", "phase_diagram.png"} <= {p.name for p in tmp_path.glob("runs/anchor/*")}
+
+
+@pytest.mark.slow
+def test_kills_at_arbitrary_moments_change_nothing(tmp_path, whole):
+    """Kills 0 to 0.5 s after each new file appears, mostly in the middle of a save."""
+    arguments = "--config.train.checkpoint_every=1", "--config.checkpoint.keep=1"
+    kills = 0
+    for delay in (0, 0.02, 0.05, 0.11, 0.17, 0.23, 0.31, 0.5):
+        known, process = set(tmp_path.glob("my run/blocks/*.json")), start(tmp_path, *arguments)
+        while process.poll() is None and set(tmp_path.glob("my run/blocks/*.json")) <= known:
+            time.sleep(0.005)
+        time.sleep(delay)
+        process.kill()
+        kills += finish(process)[0] == -signal.SIGKILL
+    assert kills >= 4
+    status, _, err = finish(start(tmp_path, *arguments))
+    assert status == 0, err
+    run = load_run(tmp_path / "my run")
+    pd.testing.assert_frame_equal(run.results, whole.results)
+    pd.testing.assert_frame_equal(run.metrics, whole.metrics)

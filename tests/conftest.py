@@ -1,0 +1,50 @@
+import hypothesis
+import jax
+import pytest
+
+import compjax
+from tests.toys import config, lookup_task
+
+# An odd count, so that grids rarely divide evenly.
+jax.config.update("jax_num_cpu_devices", 3)
+jax.config.update("jax_numpy_rank_promotion", "raise")
+
+hypothesis.settings.register_profile(
+    "quick", derandomize=True, deadline=None, max_examples=50, database=None
+)
+hypothesis.settings.load_profile("quick")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _compilation_cache(tmp_path_factory):
+    """Many tests compile the same toy. The variables carry the cache into subprocesses."""
+    settings = {
+        "jax_compilation_cache_dir": str(tmp_path_factory.mktemp("compiled")),
+        "jax_persistent_cache_min_compile_time_secs": 0.1,
+    }
+    with pytest.MonkeyPatch.context() as patch:
+        for name, value in settings.items():
+            jax.config.update(name, value)
+            patch.setenv(name.upper(), str(value))
+        yield
+
+
+@pytest.fixture
+def sweep(tmp_path):
+    """`sweep(settings, out=..., **arguments)`: a quiet toy sweep under the test's folder."""
+
+    def run(settings=None, out="run", **arguments):
+        arguments = {"task": lookup_task(), "progress": False, "report": False} | arguments
+        return compjax.run_sweep(config(settings), tmp_path / out, **arguments)
+
+    return run
+
+
+@pytest.fixture
+def no_compiling(monkeypatch):
+    """Fails the test if a sweep gets as far as its engine."""
+
+    def fail(*args):
+        pytest.fail("the sweep went on to compile")
+
+    return lambda: monkeypatch.setattr("compjax.training.trainer.Engine", fail)

@@ -1,0 +1,105 @@
+import flax.linen as nn
+import jax.numpy as jnp
+import numpy as np
+import optax
+import pandas as pd
+import pytest
+
+from compjax import InputError, Phases, Task
+from tests.toys import lookup_task, points
+
+X, Y = points(10)
+
+
+@pytest.mark.parametrize(
+    ("splits", "message"),
+    [
+        ({"test": (X, Y)}, "named 'train'"),
+        ({"train": X}, "must be a pair"),
+        ({"train": (X, Y[:9])}, r"\[10, 9\] rows"),
+        ({"train": (X[:0], Y[:0])}, "no rows"),
+        ({"train": (X, Y - 1)}, "label -1, which is out of range"),
+        ({"train": (X, Y + 2**40)}, "too large for int32"),
+        ({"train": (X, Y.astype(str))}, "encode it"),
+        ({"train": ([[1, 2], [3]], [0, 1])}, "rectangular"),
+        ({"train": (np.where(np.arange(10)[:, None] == 7, np.nan, X), Y)}, "NaN.* row 7"),
+        ({"train": (X, Y), "ood": (X, Y * 1.0)}, "same kinds"),
+        ({"train": (X, Y), "row_ids": {"train": [1, 2]}}, "one id per row"),
+    ],
+)
+def test_bad_data(splits, message):
+    with pytest.raises(InputError, match=message):
+        Task.from_arrays(**splits)
+
+
+def test_takes_pandas_lists_and_booleans():
+    task = Task.from_arrays(train=(pd.DataFrame(X), pd.Series(Y > 0)), id=(X.tolist(), list(Y)))
+    assert task.sizes == {"num_outputs": 3}
+    np.testing.assert_array_equal(task.splits["id"][0], task.splits["train"][0])
+
+
+def test_phase_boundaries():
+    classify = Phases().classify
+    assert [classify(0.899, 1), classify(0.9, 0.5), classify(0.9, 0.501)] == [1, 2, 3]
+    assert classify(float("nan"), 1) is None
+
+
+def test_guessing_never_reaches_a_higher_phase():
+    balanced, skewed = np.arange(10) % 2, (np.arange(10) < 2).astype(int)
+    phases = Task.from_arrays(train=(X, balanced), id=(X, balanced), ood=(X, skewed)).phases
+    assert (phases.id_threshold, phases.ood_threshold) == (0.95, 0.9)
+    assert phases.classify(1.0, 0.8) == 2
+    assert Task.from_arrays(train=(X, Y), test=(X, Y)).phases is None
+
+
+def test_classification_metrics_equal_numpy_on_ragged_batches(sweep):
+    metrics = {
+        "margin": lambda out, y: out.max(axis=1) - out.min(axis=1),
+        "spread": lambda out, y: jnp.std(out[:, 0]),  # Not a mean over rows.
+    }
+    names = [f"=row {i}" for i in range(13)]
+    task = lookup_task(metrics=metrics, row_ids={"ood": pd.Series(names)})
+    run = sweep({"eval.batch_size": 6, "eval.rows": 5}, task=task)
+    for split, (x, y) in task.splits.items():
+        logits = np.asarray(run.apply_fn(0)(run.params(0), x), float)
+        losses = np.log(np.exp(logits).sum(axis=1)) - logits[np.arange(len(y)), y]
+        expected = {
+            "accuracy": (logits.argmax(axis=1) == y).mean(),
+            "loss": losses.mean(),
+            "margin": np.ptp(logits, axis=1).mean(),
+            "spread": logits[:, 0].std(),
+        }
+        assert {m: run.results[f"{split}_{m}"][0] for m in expected} == pytest.approx(
+            expected, 1e-5
+        )
+        saved = run.predictions(0, split)
+        assert saved.prediction.tolist() == logits.argmax(axis=1).tolist()
+        assert saved.row.tolist() == (names if split == "ood" else list(range(len(y))))
+
+
+@pytest.mark.parametrize("targets", [(), (2,)])
+def test_regression_reaches_least_squares(sweep, targets):
+    x, _ = points(30)
+    rng = np.random.default_rng(3)
+    y = x @ rng.normal(size=(4, *targets)) + 0.3 * rng.normal(size=(30, *targets))
+    settings = {"model.depth": 0, "optimizer.name": "sgd", "grid.learning_rate": 0.2}
+    settings |= {"train.steps": 300, "train.batch_size": 1000, "train.checkpoint_every": 0}
+    results = sweep(settings | {"eval.every": 300}, task=Task.from_arrays(train=(x, y))).results
+    design = np.c_[x, np.ones(30)]
+    mse = np.mean((design @ np.linalg.lstsq(design, y)[0] - y) ** 2)
+    assert results.train_mse[0] == pytest.approx(mse, rel=1e-4)
+    assert results.train_r2[0] == pytest.approx(1 - mse / y.var(axis=0).mean(), rel=1e-4)
+    assert "phase" not in results
+
+
+def test_own_loss_may_read_one_logit_as_two_classes(sweep):
+    x, _ = points(60)
+    task = Task.from_arrays(
+        train=(x, x[:, 0] > 0),
+        loss=lambda out, y: optax.sigmoid_binary_cross_entropy(out[:, 0], y).mean(),
+        metrics={"accuracy": lambda out, y: (out[:, 0] > 0) == y},
+    )
+    settings = {"grid.seed": (0, 1, 2), "grid.learning_rate": 0.3}
+    results = sweep(settings, task=task, model=nn.Dense(1)).results
+    assert results.train_accuracy.median() > 0.85
+    assert results.train_loss.median() < 0.4

@@ -1,0 +1,44 @@
+import re
+from pathlib import Path
+
+import pytest
+
+import compjax
+from compjax.cli.main import main
+from compjax.presets.defaults import default_fields
+from compjax.presets.fields import flatten_fields
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+
+
+@pytest.mark.parametrize(
+    "page", [p for p in PAGES if "```python" in p.read_text()], ids=lambda p: p.name
+)
+def test_examples_run(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    namespace = {"__name__": "__main__"}
+    for code in re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL):
+        exec(code, namespace)
+    assert set(namespace["run"].results.status) == {"ok"}
+
+
+def test_the_example_config_runs_with_an_axis_of_its_own(tmp_path):
+    overrides = ["--config.train.steps=3", "--config.grid.axes.model.width=4,6"]
+    assert (
+        main(["sweep", str(ROOT / "examples/own_model.py"), f"--out={tmp_path}", *overrides]) == 0
+    )
+    run = compjax.load_run(tmp_path)
+    assert run.params(len(run.results) - 1)["Embed_0"]["embedding"].shape == (30, 6)
+    assert main(["report", str(tmp_path)]) == 0
+
+
+def test_links_lead_to_files():
+    for page in PAGES:
+        for target in re.findall(r"\]\(([^)#]+)", page.read_text()):
+            assert (page.parent / target).exists(), (page, target)
+
+
+def test_every_config_field_is_documented():
+    manual = "".join(page.read_text() for page in PAGES)
+    assert [path for path in flatten_fields(default_fields()) if f"`{path}`" not in manual] == []

@@ -1,0 +1,136 @@
+"""What can be checked of accelerators without one: lowering, sharding and memory."""
+
+import flax.linen as nn
+import jax
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from compjax import InputError, Task
+from compjax.models.registry import MODELS
+from compjax.tasks.rows import take_rows
+from compjax.training.devices import Hardware
+from compjax.training.engine import Engine
+from compjax.training.grid import as_arrays
+from compjax.training.plan import Footprint, Plan, choose_plan
+from compjax.training.population import Population
+from compjax.training.settings import ExecutionSettings
+from tests.toys import config, group
+
+AUTO = ExecutionSettings(None, None, None, None)
+STEP = np.int32(0)
+
+
+def arguments(group, engine):
+    values = engine.scatter(as_arrays(group.members[:1] * engine.plan.slab))
+    return jax.eval_shape(engine.init, values, {}), values, engine.shared
+
+
+FAMILIES = [{"model.name": name, "model.dropout": 0.1} for name in MODELS]
+FAMILIES += [{"model.name": "mlp", "model.batch_norm": True}, {"model.norm": "post"}]
+
+
+@pytest.mark.parametrize("family", FAMILIES, ids=str)
+def test_every_model_lowers_for_cuda_and_tpu(family):
+    only = group(config(family, "anchor"))
+    engine = Engine(only.learner, Plan(devices=3, chunk=2, block=6))
+    common = arguments(only, engine)
+    batch = take_rows(only.learner.task.splits["ood"], slice(8))
+    for program, args in [
+        (engine.advance, (*common, STEP, STEP)),
+        (engine.init, (common[1], {})),
+        (engine.evaluate["ood"], (*common, STEP, batch, STEP)),
+    ]:
+        exported = jax.export.export(program, platforms=["cuda", "tpu"])(*args)
+        assert (exported.platforms, exported.nr_devices) == (("cuda", "tpu"), 3)
+        assert "lapack" not in exported.mlir_module()
+
+
+@pytest.mark.parametrize("precision", ["default", "highest"])
+def test_the_matmul_precision_reaches_every_product(precision):
+    only = group(config({"train.matmul_precision": precision}, "anchor"))
+    engine = Engine(only.learner, Plan(1, 2, 2))
+    text = engine.advance.lower(*arguments(only, engine), STEP, STEP).as_text()
+    products = [line for line in text.splitlines() if "dot_general" in line]
+    assert {"HIGHEST" in line for line in products} == {precision == "highest"}
+    assert only.record.settings["train.matmul_precision"] == precision
+
+
+def test_members_are_spread_over_devices_that_never_communicate():
+    only = group(config({"model.name": "mlp", "model.width": 4}, "anchor"))
+    population = Population(Engine(only.learner, Plan(3, 2, 7)), only.members[:7])
+    population.initialize()
+    for state in population.states:
+        shards = state.params["head"]["kernel"].addressable_shards
+        assert [(s.device.id, len(s.data)) for s in shards] == [(0, 2), (1, 2), (2, 2)]
+    engine = population.engine
+    text = engine.advance.lower(*arguments(only, engine), STEP, STEP).compile().as_text()
+    assert not any(op in text for op in ("all-reduce", "all-gather", "collective-permute"))
+    assert len(population.objectives()) == 7
+
+
+def compiled_memory(only, plan):
+    engine = Engine(only.learner, plan)
+    return engine.advance.lower(*arguments(only, engine), STEP, STEP).compile().memory_analysis()
+
+
+def test_the_chosen_chunk_fills_a_stated_budget_but_stays_inside():
+    only, budget = group(config(None, "anchor")), 100_000_000
+    plan = choose_plan(1000, only.traced.footprint, Hardware("gpu", 1, budget, 0), AUTO)
+    memory = compiled_memory(only, plan)
+    waiting = (plan.block - plan.slab) * only.traced.footprint.state
+    used = memory.temp_size_in_bytes + memory.argument_size_in_bytes + waiting
+    assert budget / 3 < used <= budget
+
+
+def test_temporaries_follow_the_chunk_and_not_the_steps_or_the_data():
+    def temporaries(chunk, **settings):
+        small = {"model.name": "mlp", "model.width": 16}
+        only = group(config(small | settings, "anchor"))
+        return compiled_memory(only, Plan(1, chunk, chunk)).temp_size_in_bytes
+
+    base = temporaries(4)
+    assert temporaries(4, **{"train.steps": 10**8, "task.train_rows": 400_000}) < 1.05 * base
+    assert 3 * base < temporaries(16) < 5 * base
+
+
+@given(
+    members=st.integers(1, 5000),
+    sizes=st.tuples(*[st.integers(1, 10**8)] * 4),
+    platform=st.sampled_from(["cpu", "gpu"]),
+    devices=st.integers(1, 9),
+    memory=st.integers(10**6, 10**11),
+)
+def test_any_plan_fits(members, sizes, platform, devices, memory):
+    size, on_cpu = Footprint(*sizes), platform == "cpu"
+    hardware = Hardware(platform, devices, memory, 1 << 20)
+    held = size.state * (1 + on_cpu)
+    if size.shared + size.working + held > memory:
+        with pytest.raises(InputError, match="one member needs about"):
+            choose_plan(members, size, hardware, AUTO)
+        return
+    plan = choose_plan(members, size, hardware, AUTO)
+    slabs = -(-plan.block // plan.slab)
+    per_device = size.shared + plan.chunk * (size.working + slabs * held)
+    assert per_device * (plan.devices if on_cpu else 1) <= memory
+    assert 1 <= plan.block <= members
+    assert 1 <= plan.devices <= min(devices, members)
+
+
+def test_a_cpu_follows_its_cache_and_an_accelerator_its_memory():
+    size = Footprint(state=10**5, training=2 * 10**5, evaluation=0, shared=0)
+    cpu, gpu = (Hardware(platform, 2, 10**10, 10**6) for platform in ("cpu", "gpu"))
+    assert choose_plan(1000, size, cpu, AUTO) == Plan(2, 10, 1000)
+    assert choose_plan(22, size, cpu, AUTO).chunk == 6  # Two even slabs, not 10 and 1.
+    assert choose_plan(1000, size, gpu, AUTO) == Plan(2, 500, 1000)
+    assert choose_plan(1000, size, gpu, ExecutionSettings(None, 7, 28, None)) == Plan(2, 7, 28)
+    with pytest.raises(InputError, match=r"lower execution\.chunk"):
+        choose_plan(10**6, size, gpu, ExecutionSettings(None, 10**5, None, None))
+
+
+def test_a_cpu_does_not_vmap_convolutions():
+    model = nn.Sequential([nn.Conv(2, (3,)), lambda h: h.mean(axis=1)])
+    task = Task.from_arrays(train=(np.zeros((4, 5, 1)), np.arange(4) % 2))
+    footprint = group(config(), task=task, model=model).traced.footprint
+    assert choose_plan(100, footprint, Hardware("cpu", 2, 10**10, 10**7), AUTO).chunk == 1
