@@ -3,7 +3,8 @@
     compjax sweep examples/own_model.py
 
 The task is a + b for a and b below 30. Sums with both in 12..17 are held out as `ood`, and a
-random fifth of the others as `id`. It takes about half a minute on two cores.
+random fifth of the others as `id`. The grid was picked to show an effect of weight decay.
+It takes about half a minute on two cores.
 """
 
 import flax.linen as nn
@@ -34,23 +35,27 @@ def get_config() -> ConfigDict:
     """Required."""
     config = compjax.get_config()
     config.grid.seed = (0, 1, 2)
-    config.grid.gamma = (0.1, 0.8)
-    config.grid.weight_decay = (0.0, 1.0)
+    config.grid.gamma = (0.1, 0.5, 1.0)
+    config.grid.weight_decay = (0.0, 0.3)
     config.grid.learning_rate = 1e-2
     config.optimizer.schedule = "cosine"
-    config.train.steps = 2000
-    config.model.width = 64  # Read below, so it can be overridden or made an axis.
+    config.train.steps = 5000
+    config.model.width = 128  # Read below, so it can be overridden or made an axis.
     return config
 
 
 def get_task(config: ConfigDict) -> compjax.Task:
     """Optional: used in place of `config.task.name`."""
     pairs = np.indices((NUMBERS, NUMBERS)).reshape(2, -1).T
-    ood = ((pairs >= 12) & (pairs <= 17)).all(axis=1)
+    ood = (pairs.min(axis=1) >= 12) & (pairs.max(axis=1) <= 17)
     test = np.random.default_rng(0).random(len(pairs)) < 0.2
-    rows = {"train": pairs[~ood & ~test], "id": pairs[~ood & test], "ood": pairs[ood]}
-    train, id_, ood_ = ((x, x.sum(axis=1)) for x in rows.values())
-    return compjax.Task.from_arrays(train=train, id=id_, ood=ood_, name="addition")
+
+    def split(chosen: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        return pairs[chosen], pairs[chosen].sum(axis=1)
+
+    return compjax.Task.from_arrays(
+        train=split(~ood & ~test), id=split(~ood & test), ood=split(ood), name="addition"
+    )
 
 
 def get_model(config: ConfigDict, task: compjax.Task) -> nn.Module:

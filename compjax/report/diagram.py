@@ -10,6 +10,7 @@ from matplotlib.axes import Axes
 from matplotlib.cm import ScalarMappable
 from matplotlib.colors import Normalize
 from matplotlib.figure import Figure
+from matplotlib.layout_engine import ConstrainedLayoutEngine
 from matplotlib.patches import Patch, Rectangle
 
 from compjax.errors import unknown
@@ -93,15 +94,17 @@ def diagram_figure(
     columns = len(panels) if len(panels) <= 3 else math.ceil(math.sqrt(len(panels)))
     rows = math.ceil(len(panels) / columns)
     width = max(3.4, _CELL_INCHES[0] * len(levels(results.gamma)) + 0.9)
+    titles = [_wrapped(panel.title, int(width * 11)) for panel in panels]
     height = _CELL_INCHES[1] * len(levels(results.weight_decay)) + 1.0
+    height += 0.2 * max(len(title.splitlines()) for title in titles)
     shown = [metric or (None if p.phases else p.headline) for p in panels]
     size = width * columns + 0.9 * any(shown), height * rows + 0.7 * (None in shown)
-    figure = Figure(figsize=size, layout="constrained")
+    figure = Figure(figsize=size, layout=ConstrainedLayoutEngine(hspace=0.06, wspace=0.04))
 
     metric_axes: dict[str, list[Axes]] = {}
     for i, (panel, name) in enumerate(zip(panels, shown, strict=True)):
         ax = figure.add_subplot(rows, columns, i + 1)
-        ax.set_title(textwrap.fill(panel.title, int(width * 11)))
+        ax.set_title(titles[i])
         if name is None and panel.phases:
             plot_phases(panel.of(results), panel.phases, ax)
         elif name:
@@ -179,6 +182,11 @@ def _scale(values: pd.Series) -> Normalize:
         return Normalize(0, 1)
     margin = 0.0 if values.max() > values.min() else 0.5 * abs(values.max()) or 0.5
     return Normalize(values.min() - margin, values.max() + margin)
+
+
+def _wrapped(title: str, width: int) -> str:
+    """One axis to a line."""
+    return "\n".join(textwrap.fill(part, width) for part in title.split("; "))
 
 
 def _percent(share: float) -> str:

@@ -46,7 +46,7 @@ def split_panels(manifest: Manifest) -> list[Panel]:
     panels = []
     for key, ids in members.items():
         group = manifest.groups[manifest.members[ids[0]].group]
-        title = ", ".join(f"{axis} = {value}" for axis, value in key if (axis, value) not in common)
+        title = "; ".join(f"{axis} = {value}" for axis, value in key if (axis, value) not in common)
         headline = group.task["headline"] or group.task["metrics"][-1]
         panels.append(Panel(title, ids, group.phases, headline))
     return panels

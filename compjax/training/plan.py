@@ -11,8 +11,8 @@ from compjax.errors import InputError
 from compjax.training.devices import Hardware
 from compjax.training.settings import ExecutionSettings
 
-# More state than this in a block saves no time, and makes each checkpoint a longer pause.
-_BLOCK_BYTES = 1 << 28
+# More state than this on a device saves no time, and makes each checkpoint a longer pause.
+_BLOCK_BYTES = 1 << 26
 
 
 @dataclasses.dataclass(frozen=True)
@@ -62,8 +62,8 @@ def choose_plan(
         InputError: If one member, or the chunk that was asked for, does not fit in memory.
     """
     on_cpu = hardware.platform == "cpu"
-    # A checkpoint copies the state to the host, which on a CPU is the same memory.
-    held = footprint.state * (2 if on_cpu else 1)
+    # Saving makes up to three copies of the state on the host, which on a CPU is the same memory.
+    held = footprint.state * (4 if on_cpu else 1)
     each = held + footprint.working
     members = min(members, execution.block or members)
     devices = min(hardware.devices, members)

@@ -105,7 +105,7 @@ def test_temporaries_follow_the_chunk_and_not_the_steps_or_the_data():
 def test_any_plan_fits(members, sizes, platform, devices, memory):
     size, on_cpu = Footprint(*sizes), platform == "cpu"
     hardware = Hardware(platform, devices, memory, 1 << 20)
-    held = size.state * (1 + on_cpu)
+    held = size.state * (4 if on_cpu else 1)
     if size.shared + size.working + held > memory:
         with pytest.raises(InputError, match="one member needs about"):
             choose_plan(members, size, hardware, AUTO)
