@@ -2,7 +2,10 @@
 
 import contextlib
 import difflib
+import sys
+import traceback
 from collections.abc import Iterable, Iterator
+from pathlib import Path
 
 
 class InputError(ValueError):
@@ -49,4 +52,14 @@ def blame(what: str) -> Iterator[None]:
     except InputError:
         raise
     except Exception as error:
-        raise InputError(f"{what}: {first_line(error)}") from error
+        raise InputError(f"{what}: {first_line(error)}{_users_line(error)}") from error
+
+
+def _users_line(error: Exception) -> str:
+    """Where the error last passed through code that is not a library's."""
+    libraries = (str(Path(__file__).parent), sys.prefix, sys.base_prefix, "<")
+    frames = traceback.extract_tb(error.__traceback__)
+    own = [
+        f for f in frames if not f.filename.startswith(libraries) and "-packages" not in f.filename
+    ]
+    return f" ({own[-1].filename}, line {own[-1].lineno})" if own else ""

@@ -1,6 +1,7 @@
 """How compjax calls a Linen module that it did not write."""
 
 import inspect
+import urllib.parse
 from collections.abc import Mapping
 from typing import Any
 
@@ -25,22 +26,30 @@ def random_streams(key: jax.Array) -> dict[str, jax.Array]:
 def init_variables(model: nn.Module, key: jax.Array, x: Any) -> dict[str, Any]:
     """The model's own initial `params` and state collections, as plain nested dicts."""
     variables = model.init(random_streams(key), x, **mode_arguments(model, train=True))
-    return {
-        name: unflatten(flatten(tree))
-        for name, tree in nn.unbox(variables).items()
-        # What `sow` and `perturb` record describes one batch; it is not state.
-        if name != "perturbations" and not all(isinstance(v, tuple) for v in flatten(tree).values())
-    }
+
+    def is_state(name: str, tree: Mapping[str, Any]) -> bool:
+        # What `sow` and `perturb` record describes one batch.
+        sown = all(isinstance(value, tuple) for value in flatten(tree).values())
+        return name == "params" or not (sown or name == "perturbations")
+
+    return merge({name: tree for name, tree in nn.unbox(variables).items() if is_state(name, tree)})
 
 
 def flatten(tree: Mapping[str, Any]) -> dict[str, Any]:
-    """Nested dicts as `{"block_0/mlp/in/kernel": leaf}`."""
-    return traverse_util.flatten_dict(dict(tree), sep="/")
+    """Nested dicts as `{"block_0/mlp/in/kernel": leaf}`.
+
+    A slash within a name, as `nn.WeightNorm` makes, is written `%2F`.
+    """
+    return {
+        "/".join(name.replace("%", "%25").replace("/", "%2F") for name in path): leaf
+        for path, leaf in traverse_util.flatten_dict(dict(tree)).items()
+    }
 
 
 def unflatten(flat: Mapping[str, Any]) -> dict[str, Any]:
     """The inverse of `flatten`."""
-    return traverse_util.unflatten_dict(dict(flat), sep="/")
+    paths = (tuple(map(urllib.parse.unquote, path.split("/"))) for path in flat)
+    return traverse_util.unflatten_dict(dict(zip(paths, flat.values(), strict=True)))
 
 
 def merge(*trees: Mapping[str, Any]) -> dict[str, Any]:

@@ -14,6 +14,7 @@ import numpy as np
 from jax.typing import ArrayLike
 
 from compjax.errors import require, unknown
+from compjax.models.layers import guess_fan_in
 
 Override = float | Mapping[str, float] | None
 
@@ -34,7 +35,7 @@ def gamma_init(
     | weight | shape | fan-in |
     |---|---|---|
     | dense | `(in, out)` | `in` |
-    | embedding (its name holds "emb") | `(..., width)` | `width` |
+    | embedding (named `embedding`, `pos`, `cls`, ...) | `(..., width)` | `width` |
     | attention query, key, value | `(in, heads, size)` | `in` |
     | attention output | `(heads, size, out)` | `heads * size` |
     | convolution | `(*window, in, out)` | `prod(window) * in` |
@@ -47,8 +48,9 @@ def gamma_init(
             `None` to leave it alone, or to a dict with any of `gamma`, `fan_in` and `scale`
             (a factor on σ). The first matching pattern wins. A vector is redrawn only if it is
             given a `fan_in`.
-        fan_ins: Exact fan-ins by path, from `layer_fan_ins`. Needed only for a kernel of three
-            or more axes that has no bias and follows none of the rows above.
+        fan_ins: Exact fan-ins by path, from `layer_fan_ins`; 0 leaves a parameter alone. Needed
+            only for layers stacked by `nn.scan` or `nn.vmap`, and for a kernel of three or more
+            axes that has no bias and follows none of the rows above.
 
     Returns:
         A tree of the same structure, shapes and dtypes.
@@ -63,12 +65,13 @@ def gamma_init(
         if not any(fnmatch.fnmatchcase(path, pattern) for path in leaves):
             raise unknown("parameter pattern", pattern, leaves)
 
+    known = {path: guess_fan_in(path, leaves) for path in leaves} | dict(fan_ins or {})
     stds = {}
     for path, leaf in leaves.items():
         rule = next((r for p, r in rules.items() if fnmatch.fnmatchcase(path, p)), {})
         if rule is None or not jnp.issubdtype(leaf.dtype, jnp.floating):
             continue
-        if fan_in := rule.get("fan_in") or (fan_ins or {}).get(path) or _fan_in(path, leaves):
+        if fan_in := rule.get("fan_in") or known.get(path):
             stds[path] = rule.get("scale", 1.0) * jnp.power(
                 float(fan_in), -rule.get("gamma", gamma)
             )
@@ -110,21 +113,3 @@ def _rule(pattern: str, override: Override) -> Mapping[str, Any] | None:
             "(above 0 for a fan_in)",
         )
     return rule
-
-
-def _fan_in(path: str, leaves: Mapping[str, jax.Array]) -> int | None:
-    """The fan-in that a parameter's name, shape and bias imply; None if it is not a weight."""
-    *parents, name = path.split("/")
-    shape = leaves[path].shape
-    if len(shape) < 2 or name.endswith(("bias", "scale")):
-        return None
-    if "emb" in name.lower():
-        return shape[-1]
-    bias = leaves.get("/".join((*parents, "bias")))
-    if name == "kernel" and len(shape) > 2:
-        # A bias has one entry per output, which settles attention and stacked layers alike.
-        if bias is not None and bias.shape[-1:] == shape[-1:]:
-            return math.prod(shape) // bias.size
-        if len(shape) == 3 and parents and parents[-1] in ("query", "key", "value"):
-            return shape[0]
-    return math.prod(shape[:-1])

@@ -2,13 +2,12 @@
 
 import dataclasses
 import sys
-import traceback
 from collections.abc import Callable
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from compjax.errors import InputError, blame, first_line, require
+from compjax.errors import blame, require
 from compjax.presets import get_config
 from compjax.presets.fields import Fields, to_fields
 
@@ -55,13 +54,7 @@ def _run_file(path: Path) -> ModuleType:
     sys.modules[module.__name__] = module
     # As for a script, the files beside it can be imported.
     sys.path.insert(0, str(path.parent))
-    try:
+    with blame(f"the config file {path.name} failed"):
         # From source, so that no `__pycache__` appears beside the user's file.
         exec(compile(path.read_bytes(), path, "exec"), vars(module))
-    except Exception as error:
-        lines = [
-            f.lineno for f in traceback.extract_tb(error.__traceback__) if f.filename == str(path)
-        ]
-        where = f"{path}, line {lines[-1]}" if lines else path
-        raise InputError(f"{where}: {first_line(error)}") from error
     return module

@@ -54,7 +54,7 @@ def curves_figure(metrics: pd.DataFrame, names: Sequence[str]) -> Figure:
 
 
 def _draw(ax: Axes, metrics: pd.DataFrame, name: str, gammas: list[float]) -> None:
-    colors = style.SEQUENTIAL(np.linspace(0.85, 0, len(gammas)) if len(gammas) > 1 else [0.0])
+    colors = style.SEQUENTIAL(np.linspace(0.15, 1, len(gammas)) if len(gammas) > 1 else [1.0])
     for i, (gamma, color) in enumerate(zip(gammas, colors, strict=True)):
         curve = at(metrics, gamma=gamma).groupby("step")[name].agg(["min", "median", "max"])
         ax.fill_between(curve.index, curve["min"], curve["max"], color=color, alpha=0.18, lw=0)

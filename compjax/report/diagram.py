@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.cm import ScalarMappable
-from matplotlib.colors import Normalize
+from matplotlib.colors import LogNorm, Normalize
 from matplotlib.figure import Figure
 from matplotlib.layout_engine import ConstrainedLayoutEngine
 from matplotlib.patches import Patch, Rectangle
@@ -91,7 +91,7 @@ def diagram_figure(
     results: pd.DataFrame, panels: Sequence[Panel], metric: str | None = None
 ) -> Figure:
     """One diagram per panel: of `metric`, or else of the phases or the task's headline metric."""
-    columns = len(panels) if len(panels) <= 3 else math.ceil(math.sqrt(len(panels)))
+    columns = _columns(panels)
     rows = math.ceil(len(panels) / columns)
     width = max(3.4, _CELL_INCHES[0] * len(levels(results.gamma)) + 0.9)
     titles = [_wrapped(panel.title, int(width * 11)) for panel in panels]
@@ -113,7 +113,9 @@ def diagram_figure(
 
     for name, axes in metric_axes.items():
         scale = _scale(results[name])
-        figure.colorbar(ScalarMappable(scale, style.SEQUENTIAL), ax=axes, label=f"median {name}")
+        colors = ScalarMappable(scale, style.SEQUENTIAL)
+        bar = figure.colorbar(colors, ax=axes, label=f"median {name}", format="{x:g}")
+        bar.ax.yaxis.set_minor_formatter("")
     if None in shown:
         _phase_legend(figure, {p.phases for p in panels if p.phases})
     return figure
@@ -174,14 +176,23 @@ def _phase_legend(figure: Figure, thresholds: set[Phases]) -> None:
 
 
 def _scale(values: pd.Series) -> Normalize:
-    """0 to 1 for what looks like a share; otherwise the range of the values."""
-    is_share = values.dropna().between(0, 1).all() and not str(values.name).endswith(
-        ("loss", "mse")
-    )
-    if is_share or values.isna().all():
-        return Normalize(0, 1)
-    margin = 0.0 if values.max() > values.min() else 0.5 * abs(values.max()) or 0.5
-    return Normalize(values.min() - margin, values.max() + margin)
+    """0 to 1 for shares and R²; otherwise the values' range, in logarithms if it is wide."""
+    name, low, high = str(values.name), values.min(), values.max()
+    is_share = low >= 0 and high <= 1 and not name.endswith(("loss", "mse"))
+    if is_share or name.endswith("_r2") or values.isna().all():
+        return Normalize(0, 1, clip=True)
+    if 0 < 20 * low < high:
+        return LogNorm(low, high)
+    margin = 0.0 if high > low else 0.5 * abs(high) or 0.5
+    return Normalize(low - margin, high + margin)
+
+
+def _columns(panels: Sequence[Panel]) -> int:
+    """With several axes, a row for each value of the first; otherwise about a square."""
+    firsts = [panel.title.partition("; ")[0] for panel in panels]
+    if 1 < (per_row := firsts.count(firsts[0])) <= 6:
+        return per_row
+    return len(panels) if len(panels) <= 3 else math.ceil(math.sqrt(len(panels)))
 
 
 def _wrapped(title: str, width: int) -> str:

@@ -35,7 +35,7 @@ class Panel:
 
 
 def split_panels(manifest: Manifest) -> list[Panel]:
-    """A run's panels, in the order of its members."""
+    """A run's panels, ordered by axis, and along an axis as its values first appear."""
     members: dict[tuple[tuple[str, str], ...], list[int]] = {}
     for member in range(len(manifest.members)):
         values = manifest.values(member).items()
@@ -44,11 +44,11 @@ def split_panels(manifest: Manifest) -> list[Panel]:
 
     common = set.intersection(*map(set, members))
     panels = []
-    for key, ids in members.items():
+    rank = {pair: i for i, pair in enumerate(dict.fromkeys(p for key in members for p in key))}
+    for key, ids in sorted(members.items(), key=lambda item: [rank[pair] for pair in item[0]]):
         group = manifest.groups[manifest.members[ids[0]].group]
         title = "; ".join(f"{axis} = {value}" for axis, value in key if (axis, value) not in common)
-        headline = group.task["headline"] or group.task["metrics"][-1]
-        panels.append(Panel(title, ids, group.phases, headline))
+        panels.append(Panel(title, ids, group.phases, group.task["headline"]))
     return panels
 
 

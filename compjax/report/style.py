@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 
 PHASE_COLORS = {1: "#f6efd9", 2: "#82bcd0", 3: "#1d3f73"}
 EMPTY_COLOR = "#ffffff"
-SEQUENTIAL = mpl.colormaps["cividis"]
+SEQUENTIAL = mpl.colormaps["cividis_r"]  # Dark is high, as for the phases.
 MARKERS = "osD^vP<X>*"
 GAMMA_LABEL = "initialisation rate γ (larger: smaller weights)"
 DECAY_LABEL = "weight decay λ"

@@ -1,14 +1,13 @@
 """Checkpoints of blocks: saving, finding, reading by member, and pruning."""
 
 import dataclasses
-import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Literal
 
 import numpy as np
 
-from compjax.errors import RunWarning, first_line
+from compjax.errors import first_line
 from compjax.runs.arrays import DamagedError, read_stack, save_stack
 from compjax.runs.files import retire, staged
 from compjax.runs.ledger import Block, Ledger
@@ -37,11 +36,6 @@ class Checkpoint:
         """These members' rows of each array. Raises `DamagedError`."""
         rows = {member: row for row, member in enumerate(self.block.members)}
         return read_stack(self.folder / part, [rows[member] for member in members])
-
-    def warn_damaged(self, error: DamagedError) -> None:
-        """Tells the user that this checkpoint is being passed over."""
-        message = f"checkpoint {self.folder} is damaged ({error}); falling back to the one before"
-        warnings.warn(message, RunWarning, stacklevel=3)
 
 
 def save_checkpoint(root: Path, block: Block, parts: Mapping[Part, Stack]) -> None:

@@ -28,7 +28,7 @@ class GroupRecord:
         task: `name`, `builtin`, `fingerprint`, `rows`, `metrics`, `headline` and `phases`.
         model: `name`, `builtin`, `options` and `parameters` (how many are trained).
         given: Fingerprints of the `initial` and `frozen` weights; whether `optimizer` was given.
-        program: A digest of the traced training step, if the user's own code is part of it.
+        program: A digest of the traced programs, if the user's own code is part of them.
     """
 
     values: dict[str, Any]
@@ -63,7 +63,7 @@ class GroupRecord:
         # A changed setting changes these too, and is the better thing to name.
         changes = changes or [what for what, differs in facts.items() if differs]
         if not changes and same_libraries and self.program != new.program:
-            return ["the code of the model, the loss or the optimizer"]
+            return ["the code of the model, the loss, the metrics or the optimizer"]
         return changes
 
 

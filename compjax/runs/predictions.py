@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from compjax.errors import blame
 from compjax.runs.files import write_file
 
 PerExample = Mapping[str, Mapping[str, np.ndarray]]
@@ -28,7 +29,8 @@ def read_predictions(root: Path, member: int) -> dict[str, dict[str, np.ndarray]
     """One member's arrays, by split and name; empty if none were saved."""
     splits: dict[str, dict[str, np.ndarray]] = {}
     if _path(root, member).exists():
-        with np.load(_path(root, member), allow_pickle=False) as arrays:
+        path = _path(root, member)
+        with blame(f"{path} is damaged"), np.load(path, allow_pickle=False) as arrays:
             for key, array in arrays.items():
                 split, _, name = key.partition("/")
                 splits.setdefault(split, {})[name] = array

@@ -20,9 +20,11 @@ def as_rows(tree: Any, what: str) -> Any:
         where = what + jax.tree_util.keystr(keys)
         with blame(f"{where} is not a rectangular array"):
             array = np.asarray(leaf)
+            if array.dtype == object:  # What a data frame of mixed or nullable numbers gives.
+                array = np.array(array.tolist())
         require(
             array.dtype.kind in "biufc" or array.dtype == jax.numpy.bfloat16,
-            f"{where} has dtype {array.dtype}; encode it as integers or floats",
+            f"{where} holds text, missing values or other objects; encode it as numbers",
         )
         require(array.ndim and len(array), f"{where} has no rows; give at least one")
         with np.errstate(over="ignore"):

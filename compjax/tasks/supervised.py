@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
-from compjax.errors import require
+from compjax.errors import listing, require
 from compjax.tasks.phases import Phases
 from compjax.tasks.rows import as_rows
 
@@ -21,6 +21,18 @@ def _row_means(values: jax.Array) -> jax.Array:
     return values.reshape(len(values), -1).mean(axis=1)
 
 
+def _row_by_row(metric: Metric, outputs: Any, y: jax.Array) -> jax.Array:
+    """A scalar metric of several outputs, on each row as a batch of one."""
+
+    def on_row(i: jax.Array) -> jax.Array:
+        def pick(leaf: jax.Array) -> jax.Array:
+            return leaf[i][None] if jnp.shape(leaf)[:1] == y.shape[:1] else leaf
+
+        return metric(jax.tree.map(pick, outputs), pick(y))
+
+    return jax.vmap(on_row)(jnp.arange(len(y)))
+
+
 @dataclasses.dataclass(frozen=True)
 class Classification:
     """Cross-entropy and accuracy for labels below `classes`."""
@@ -29,7 +41,7 @@ class Classification:
 
     def misfit(self, shape: tuple[int, ...], y: jax.Array) -> str | None:
         """Why outputs of this shape cannot be scored, or None."""
-        if shape[:-1] != y.shape:
+        if y.shape not in (shape[:-1], (*shape[:-1], 1)):
             return (
                 f"labels of shape {y.shape} need logits of shape {(*y.shape, self.classes)}, "
                 f"but the model gives {shape}; change its last layer, or use float targets "
@@ -44,18 +56,18 @@ class Classification:
 
     def scores(self, logits: jax.Array, y: jax.Array) -> dict[str, jax.Array]:
         """The loss, metrics and prediction of each row."""
-        prediction = logits.argmax(axis=-1)
+        prediction, y = logits.argmax(axis=-1), y.reshape(logits.shape[:-1])
         losses = optax.softmax_cross_entropy_with_integer_labels(logits.astype(float), y)
         right = (prediction == y).reshape(len(y), -1).all(axis=1)
         return {"loss": _row_means(losses), "accuracy": right, "prediction": prediction}
 
 
 class Regression:
-    """Mean squared error. Targets `(N,)` also take outputs `(N, 1)`, and the reverse."""
+    """Mean squared error. Outputs have the targets' shape, or are flattened to `(N, D)`."""
 
     def misfit(self, shape: tuple[int, ...], y: jax.Array) -> str | None:
         """Why outputs of this shape cannot be scored, or None."""
-        if y.shape in (shape, (*shape, 1)) or shape == (*y.shape, 1):
+        if y.shape in (shape, (*shape, 1)) or shape == (len(y), y.size // len(y)):
             return None
         return (
             f"float targets of shape {y.shape} need outputs of that shape, but the model gives "
@@ -80,16 +92,20 @@ class Supervised:
     def loss(self, model: Any, batch: Any, context: Any) -> jax.Array:
         """See `Task.loss`."""
         outputs, y = model(batch[0]), batch[1]
-        return self.own_loss(outputs, y) if self.own_loss else self._scores(outputs, y)["loss"]
+        if self.own_loss:
+            return self._call(self.own_loss, outputs, y)
+        return self._scores(outputs, y)["loss"]
 
     def evaluate(self, model: Any, batch: Any, context: Any) -> dict[str, jax.Array]:
         """See `Task.evaluate`."""
         outputs, y = model(batch[0]), batch[1]
         values = self._scores(outputs, y)
         for name, metric in self._own_metrics.items():
-            value = jnp.asarray(metric(outputs, y))
+            value = self._call(metric, outputs, y)
             if value.ndim:
                 values[name] = _row_means(value)
+            elif not isinstance(outputs, jax.Array):
+                values[name] = _row_by_row(metric, outputs, y)
             else:  # It need not be a mean over rows, so it waits for the whole split.
                 values.pop(name, None)
                 values["_outputs"] = outputs
@@ -103,12 +119,23 @@ class Supervised:
             summary["r2"] = 1 - float(values["mse"].mean()) / variance if variance else math.nan
         for name, metric in self._own_metrics.items():
             if name not in values:
-                summary[name] = float(metric(jax.device_put(values["_outputs"]), jnp.asarray(y)))
+                summary[name] = float(self._call(metric, *jax.device_put((values["_outputs"], y))))
         return summary
 
     @property
     def _own_metrics(self) -> Mapping[str, Metric]:
         return {"loss": self.own_loss, **self.metrics} if self.own_loss else self.metrics
+
+    def _call(self, function: Metric, outputs: Any, y: jax.Array) -> jax.Array:
+        """Calls the user's function, without letting `(N, 1) - (N,)` broadcast to `(N, N)`."""
+        fits = isinstance(outputs, jax.Array) and not self.kind.misfit(outputs.shape, y)
+        if isinstance(self.kind, Regression) and fits and outputs.shape != y.shape:
+            try:
+                with jax.numpy_rank_promotion("raise"):  # It may deal with the shapes itself.
+                    return jnp.asarray(function(outputs, y))
+            except (ValueError, TypeError, AssertionError):
+                outputs = outputs.reshape(y.shape)
+        return jnp.asarray(function(outputs, y))
 
     def _scores(self, outputs: Any, y: jax.Array) -> dict[str, jax.Array]:
         if not isinstance(outputs, jax.Array):
@@ -134,7 +161,10 @@ def supervised_fields(
         isinstance(metrics, Mapping) and all(map(callable, metrics.values())),
         "metrics must map names to functions of (outputs, y)",
     )
-    splits = {name: _as_pair(name, pair) for name, pair in pairs.items()}
+    for name, pair in pairs.items():
+        is_pair = isinstance(pair, tuple | list) and len(pair) == 2
+        require(is_pair, f"split {name!r} must be a pair (x, y)")
+    splits = {name: _as_arrays(name, pair, pairs["train"]) for name, pair in pairs.items()}
     train_x, train_y = splits["train"]
     for name, split in splits.items():
         require(
@@ -154,7 +184,7 @@ def supervised_fields(
             )
         kind = Classification(max(2, *(int(y.max()) + 1 for _, y in splits.values())))
         sizes, metric = {"num_outputs": kind.classes}, "accuracy"
-        if {"id", "ood"} <= splits.keys() and (loss is None or "accuracy" in metrics):
+        if {"id", "ood"} <= splits.keys():
             id_chance, ood_chance = (_chance(splits[s][1], kind.classes) for s in ("id", "ood"))
             phases = Phases(id_chance=id_chance, ood_chance=ood_chance)
     else:
@@ -177,11 +207,14 @@ def supervised_fields(
     }
 
 
-def _as_pair(name: str, pair: Any) -> tuple[Any, np.ndarray]:
-    require(
-        isinstance(pair, tuple | list) and len(pair) == 2, f"split {name!r} must be a pair (x, y)"
-    )
-    x, y = as_rows(tuple(pair), f"split {name!r}")
+def _as_arrays(name: str, pair: Any, train: Any) -> tuple[Any, np.ndarray]:
+    parts = list(pair)
+    for i, (part, like) in enumerate(zip(pair, train, strict=True)):
+        if hasattr(part, "columns") and hasattr(like, "columns"):  # Data frames match by name.
+            odd = set(part.columns) ^ set(like.columns)
+            require(not odd, f"split {name!r} and 'train' differ in the columns {listing(odd)}")
+            parts[i] = part if part.columns.equals(like.columns) else part[like.columns]
+    x, y = as_rows(tuple(parts), f"split {name!r}")
     require(isinstance(y, np.ndarray), f"the targets of split {name!r} must be one array")
     return x, y.astype(np.int32) if y.dtype.kind in "biu" else y
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from compjax.errors import blame, require, unknown
 from compjax.tasks.phases import Phases
-from compjax.tasks.rows import as_rows, count_rows
+from compjax.tasks.rows import as_rows, count_rows, fingerprint
 from compjax.tasks.supervised import Metric, supervised_fields
 
 
@@ -115,6 +115,8 @@ class Task:
 
     def __post_init__(self) -> None:
         require("train" in self.splits, "a task needs a split named 'train'")
+        for name in self.splits:
+            require("/" not in name, f"the split name {name!r} holds a slash; rename it")
         splits = {
             name: split if callable(split) else as_rows(split, f"split {name!r}")
             for name, split in self.splits.items()
@@ -152,9 +154,11 @@ class Task:
         Args:
             loss: `loss(outputs, y)`, a scalar or one value per row, in place of the default.
             metrics: More metrics, each `metric(outputs, y)`. One value per row is averaged; a
-                scalar is computed on the whole split at once.
+                scalar is computed on the whole split at once (row by row, and averaged, if the
+                model returns several arrays).
             phases: By default, classification with `id` and `ood` splits has phases, with
-                chance set to the accuracy of the best constant answer.
+                chance set to the accuracy of the best constant answer. If your own loss reads
+                the outputs as other than logits, they need an `accuracy` among `metrics`.
             row_ids: Split to one id per row, for the predictions.
             name: Shown in the report.
             **splits: `(x, y)` under any names; `train` is required. `x` is an array, or a dict
@@ -179,6 +183,12 @@ class Task:
                 with blame(f"the sampler of split {name!r} failed on (key, {self.sample_rows})"):
                     rows[name] = as_rows(split(key, self.sample_rows), f"split {name!r}")
         return rows
+
+    @functools.cached_property
+    def fingerprint(self) -> str:
+        """A SHA-256 of the evaluated rows and their ids."""
+        ids = {split: np.asarray(ids).astype(str) for split, ids in self.row_ids.items()}
+        return fingerprint((self.rows, ids))
 
     def size(self, split: str) -> int:
         """How many rows of a split are evaluated."""

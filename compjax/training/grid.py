@@ -72,6 +72,8 @@ def _product(axes: Mapping[str, Sequence[Any]]) -> list[dict[str, Any]]:
 
 
 def _listed(path: str, values: Any) -> list[Any]:
+    if isinstance(values, str) and "," in values and not path.startswith("grid.axes."):
+        raise InputError(f"{path} is the text {values!r}; in Python, give a tuple of numbers")
     if hasattr(values, "tolist"):
         values = values.tolist()
     values = list(values) if isinstance(values, list | tuple | range) else [values]

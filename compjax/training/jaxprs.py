@@ -3,7 +3,8 @@
 import collections
 import hashlib
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from numbers import Real
 from typing import Any
 
 import jax
@@ -42,15 +43,25 @@ def equations(jaxpr: core.Jaxpr) -> Iterator[core.JaxprEqn]:
             yield from equations(inner)
 
 
-def digest(program: core.ClosedJaxpr) -> str:
-    """A hash of a program's operations, shapes and constants; names and comments do not count."""
+def digest(programs: Iterable[core.Jaxpr]) -> str:
+    """A hash of operations, shapes and scalar constants; names and comments do not count."""
     sha = hashlib.sha256()
-    for eqn in equations(program.jaxpr):
+    for eqn in (eqn for program in programs for eqn in equations(program)):
         literals = [np.asarray(v.val).tolist() for v in eqn.invars if isinstance(v, core.Literal)]
-        options = sorted((k, v) for k, v in eqn.params.items() if isinstance(v, int | float))
+        options = sorted((name, value) for name, value in eqn.params.items() if _is_numeric(value))
         shapes = [v.aval.str_short() for v in eqn.outvars]
         sha.update(repr((eqn.primitive.name, literals, options, shapes)).encode())
     return sha.hexdigest()
+
+
+def reads(jaxpr: core.Jaxpr, argument: int) -> bool:
+    """Whether a program does anything with one of its flattened arguments."""
+    atoms = (*jaxpr.outvars, *(atom for eqn in jaxpr.eqns for atom in eqn.invars))
+    return any(atom is jaxpr.invars[argument] for atom in atoms)
+
+
+def _is_numeric(value: Any) -> bool:
+    return all(map(_is_numeric, value)) if isinstance(value, tuple) else isinstance(value, Real)
 
 
 def _variables(atoms: Any) -> Iterator[core.Var]:

@@ -202,7 +202,9 @@ class Learner:
         params = optax.apply_updates(state.params, updates)
         new = _cast_like(State(params, model_state, opt_state, loss, state.diverged_step), state)
         new = _flag(new, jnp.isfinite(loss), step)
-        return _flag(new, jnp.isfinite(optax.tree.norm(grads)), step + 1)
+        # In float32, since the square of a sound float16 gradient can overflow.
+        norm = optax.tree.norm(optax.tree.cast(grads, jnp.float32))
+        return _flag(new, jnp.isfinite(norm), step + 1)
 
     def _bind(
         self,

@@ -1,8 +1,9 @@
 """Traces a learner without compiling it, to find the user's mistakes and a member's size."""
 
+import contextlib
 import dataclasses
 import functools
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import jax
@@ -12,11 +13,12 @@ from compjax.errors import InputError, blame, require, unknown
 from compjax.models.calling import flatten, init_variables
 from compjax.models.layers import ids_out_of_range
 from compjax.runs.results import RESERVED_COLUMNS
+from compjax.tasks import Phases
 from compjax.tasks.rows import count_rows, take_rows
 from compjax.training import jaxprs
 from compjax.training.evaluation import batch_size_for, summarize
 from compjax.training.grid import TRACED_AXES, as_arrays
-from compjax.training.learner import Learner, State
+from compjax.training.learner import Learner, State, is_key
 from compjax.training.plan import Footprint
 
 _EXTREME_ROWS = 32
@@ -29,14 +31,18 @@ class Traced:
     Attributes:
         state: The shapes of one member's state.
         footprint: Its memory.
-        digest: The identity of its training step.
+        digest: The identity of its training step and evaluation.
         metrics: The names of its results.
+        phases: The task's thresholds, if it has them and the scores to apply them to.
+        unused: The traced values that change nothing.
     """
 
     state: State
     footprint: Footprint
     digest: str
     metrics: list[str]
+    phases: Phases | None
+    unused: set[str]
 
 
 def preflight(learner: Learner, member: Mapping[str, Any]) -> Traced:
@@ -56,14 +62,13 @@ def preflight(learner: Learner, member: Mapping[str, Any]) -> Traced:
     _check_model(learner)
 
     values, step = take_rows(as_arrays([member]), 0), np.int32(0)
-    with blame("the optimizer could not be built"):
-        state = jax.eval_shape(learner.init, values, learner.initial)
+    with blame("the optimizer could not be built"), _traced_values_hint():
+        init, state = jax.make_jaxpr(learner.init, return_shape=True)(values, learner.initial)
     with blame("a training step failed"):
         program = jax.make_jaxpr(learner.advance)(state, values, shared, step, step)
-    working = jaxprs.peak_bytes(program.jaxpr)
 
     columns: list[str] = []
-    evaluating = 0
+    evaluations = []
     for split, rows in task.rows.items():
         size = batch_size_for(learner, split)
         batch = take_rows(rows, np.arange(size) % count_rows(rows))
@@ -76,19 +81,42 @@ def preflight(learner: Learner, member: Mapping[str, Any]) -> Traced:
             # Only the names matter, so the values are stand-ins.
             ones = {name: np.ones(value.shape, value.dtype) for name, value in shapes.items()}
             columns += summarize(task, split, ones, batch)
-        evaluating = max(evaluating, jaxprs.peak_bytes(traced.jaxpr))
-    _check_columns(learner, columns)
+        evaluations.append(traced.jaxpr)
+    # A user's own loss may leave no accuracy for the automatic phases of `from_arrays`.
+    lacks_accuracy = not any(column.endswith("_accuracy") for column in columns)
+    automatic = task.phases and task.phases.id_metric == Phases.id_metric
+    phases = None if automatic and lacks_accuracy else task.phases
+    _check_columns(learner, phases, columns)
 
+    programs, first = [program.jaxpr, *evaluations], len(jax.tree.leaves(state))
+    unused = {
+        name
+        for i, name in enumerate(sorted(values))
+        if not (jaxprs.reads(init.jaxpr, i) or any(jaxprs.reads(p, first + i) for p in programs))
+    }
+    if flatten(state.params).keys() <= flatten(learner.initial.get("params", {})).keys():
+        unused.add("gamma")
     footprint = Footprint(
         state=jaxprs.tree_bytes(state),
-        training=working,
-        evaluation=evaluating,
+        training=jaxprs.peak_bytes(program.jaxpr),
+        evaluation=max(map(jaxprs.peak_bytes, evaluations)),
         shared=jaxprs.tree_bytes((shared, learner.initial)),
         convolves=any(
             eqn.primitive.name == "conv_general_dilated" for eqn in jaxprs.equations(program.jaxpr)
         ),
     )
-    return Traced(state, footprint, jaxprs.digest(program), columns)
+    return Traced(state, footprint, jaxprs.digest(programs), columns, phases, unused)
+
+
+@contextlib.contextmanager
+def _traced_values_hint() -> Iterator[None]:
+    try:
+        yield
+    except jax.errors.ConcretizationTypeError as error:
+        raise InputError(
+            "the optimizer branches on a member's values, which are traced; for a schedule, use "
+            "lambda step: hyper.learning_rate * schedule(step), with a peak of 1"
+        ) from error
 
 
 def _check_model(learner: Learner) -> None:
@@ -99,6 +127,13 @@ def _check_model(learner: Learner) -> None:
     with blame(f"the model {type(model).__name__} failed on inputs of shape {shapes}"):
         own = flatten(
             jax.eval_shape(lambda x: init_variables(model, jax.random.key(0), x), example)
+        )
+
+    for path, variable in own.items():
+        require(
+            hasattr(variable, "shape") and not is_key(variable),
+            f"the model's variable {path} is not an array of numbers; give each array a name of "
+            "its own, and take keys from make_rng",
         )
 
     given = {"initial": flatten(learner.initial), "frozen": flatten({"params": learner.frozen})}
@@ -123,7 +158,7 @@ def _check_model(learner: Learner) -> None:
         for table, token, size in outside:
             raise InputError(
                 f"token id {token} is out of range for the model's embedding {table!r}, which has "
-                f"ids 0 to {size - 1}; enlarge it, or renumber the tokens"
+                f"ids 0 to {size - 1}; enlarge it, renumber them, or pass quantities as floats"
             )
 
 
@@ -147,10 +182,10 @@ def _check_per_example(split: str, shapes: Mapping[str, Any], size: int) -> None
         )
 
 
-def _check_columns(learner: Learner, columns: list[str]) -> None:
+def _check_columns(learner: Learner, phases: Phases | None, columns: list[str]) -> None:
     task = learner.task
     require(columns, "the task's evaluation gives no metric; return at least one value to average")
-    named = [task.phases.id_metric, task.phases.ood_metric] if task.phases else []
+    named = [phases.id_metric, phases.ood_metric] if phases else []
     for column in filter(None, [*named, task.headline]):
         if column not in columns:
             raise unknown("metric in the task's phases or headline:", column, columns)

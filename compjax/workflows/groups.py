@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import json
 import math
-import re
+import warnings
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -13,7 +13,7 @@ import jax
 import numpy as np
 from ml_collections import ConfigDict
 
-from compjax.errors import InputError, blame, require, unknown
+from compjax.errors import InputError, RunWarning, blame, listing, require, unknown
 from compjax.models.calling import flatten, unflatten
 from compjax.models.registry import MODELS
 from compjax.presets.defaults import as_config
@@ -21,6 +21,7 @@ from compjax.presets.fields import Fields, flatten_fields, with_values
 from compjax.presets.options import option_types, resolve_options
 from compjax.runs.files import jsonable
 from compjax.runs.manifest import GroupRecord
+from compjax.runs.results import RESERVED_COLUMNS
 from compjax.tasks import Task
 from compjax.tasks.registry import TASKS
 from compjax.tasks.rows import fingerprint
@@ -29,6 +30,7 @@ from compjax.training.learner import Learner, OptimizerFactory
 from compjax.training.optimizers import make_optimizer
 from compjax.training.preflight import Traced, preflight
 from compjax.training.settings import EXECUTION_FIELDS, Settings
+from compjax.workflows.describe import describe_value, module_fields
 
 TaskSource = Task | Callable[[ConfigDict], Task]
 ModelSource = nn.Module | Callable[[ConfigDict, Task], nn.Module]
@@ -71,6 +73,10 @@ def build_groups(fields: Fields, grid: Grid, given: Given) -> list[Group]:
         InputError: With the first mistake in the config, data or model.
     """
     _check_axes(grid, given)
+    require(
+        given.optimizer is None or callable(given.optimizer),
+        "the optimizer must be a function, as in lambda hyper: optax.adam(hyper.learning_rate)",
+    )
     configs = [with_values(fields, values) for values in grid.groups()]
     # The cheap checks of all groups come before the slower work on any.
     all_settings = [_settings(config) for config in configs]
@@ -80,7 +86,16 @@ def build_groups(fields: Fields, grid: Grid, given: Given) -> list[Group]:
         _check_options("model", MODELS, configs)
 
     builder = _Builder(grid, given)
-    return [builder.group(*args) for args in zip(configs, all_settings, grid.groups(), strict=True)]
+    groups = [builder.group(*a) for a in zip(configs, all_settings, grid.groups(), strict=True)]
+    require(
+        len({json.dumps(group.record.settings) for group in groups}) == len(groups),
+        f"two values of {listing(grid.axes)} come to the same setting; remove one",
+    )
+    for name in set.intersection(*(group.traced.unused for group in groups)):
+        if len((grid.traced | grid.scalars).get(name, ())) > 1:
+            message = f"{name} has several values, but nothing in this sweep depends on it"
+            warnings.warn(message, RunWarning, stacklevel=3)
+    return groups
 
 
 def own_task(source: TaskSource, fields: Fields) -> Task:
@@ -125,7 +140,6 @@ class _Builder:
             "frozen": fingerprint(self.frozen) if self.frozen else None,
         }
         self._tasks: dict[str, Task] = {}
-        self._describe = functools.cache(_describe_task)
 
     def group(self, fields: Fields, settings: Settings, values: dict[str, Any]) -> Group:
         given = self.given
@@ -147,11 +161,19 @@ class _Builder:
         record = GroupRecord(
             values=describe_value(values),
             settings=describe_value(recorded),
-            task={"builtin": given.task is None, "metrics": traced.metrics} | self._describe(task),
+            task={
+                "builtin": given.task is None,
+                "name": task.name,
+                "fingerprint": task.fingerprint,
+                "rows": {split: task.size(split) for split in task.rows},
+                "metrics": traced.metrics,
+                "headline": task.headline or traced.metrics[-1],
+                "phases": jsonable(dataclasses.asdict(traced.phases)) if traced.phases else None,
+            },
             model={
                 "builtin": given.model is None,
                 "name": fields["model"]["name"] if given.model is None else type(model).__name__,
-                "options": describe_value(_module_fields(model)),
+                "options": describe_value(module_fields(model)),
                 "parameters": sum(math.prod(w.shape) for w in jax.tree.leaves(traced.state.params)),
             },
             given=self.fingerprints | {"optimizer": given.optimizer is not None},
@@ -175,27 +197,8 @@ class _Builder:
             return own_model(self.given.model, fields, lambda: task)
         name = fields["model"]["name"]
         model = builtin_model(name, {**task.sizes, **_set(fields["model"])})
-        resolved["model"] = {"name": name} | _module_fields(model)
+        resolved["model"] = {"name": name} | module_fields(model)
         return model
-
-
-def describe_value(value: Any) -> Any:
-    """A JSON value that is equal for equal settings, in any process."""
-    if isinstance(value, nn.Module):
-        return {type(value).__name__: describe_value(_module_fields(value))}
-    if isinstance(value, Mapping):
-        return {str(key): describe_value(item) for key, item in value.items()}
-    if isinstance(value, list | tuple | range):
-        return [describe_value(item) for item in value]
-    if isinstance(value, np.ndarray | jax.Array):
-        return jsonable(np.asarray(value)) if value.size <= 64 else fingerprint(value)
-    if isinstance(value, float | np.floating) and not math.isfinite(value):
-        return str(value)
-    if isinstance(value, int | float | str | np.generic | None):
-        return jsonable(value)
-    if isinstance(value, set | frozenset):
-        return sorted(map(str, value))
-    return getattr(value, "__qualname__", None) or re.sub(r" at 0x[0-9a-f]+", "", str(value))
 
 
 def _settings(fields: Fields) -> Settings:
@@ -205,21 +208,6 @@ def _settings(fields: Fields) -> Settings:
 
 def _set(section: Mapping[str, Any]) -> dict[str, Any]:
     return {key: value for key, value in section.items() if value is not None}
-
-
-def _module_fields(model: nn.Module) -> dict[str, Any]:
-    names = (field.name for field in dataclasses.fields(model) if field.init)
-    return {name: getattr(model, name) for name in names if name not in ("parent", "name")}
-
-
-def _describe_task(task: Task) -> dict[str, Any]:
-    return {
-        "name": task.name,
-        "fingerprint": fingerprint(task.rows),
-        "rows": {split: task.size(split) for split in task.rows},
-        "headline": task.headline,
-        "phases": jsonable(dataclasses.asdict(task.phases)) if task.phases else None,
-    }
 
 
 def _variables(weights: Mapping[str, Any] | None, role: str) -> dict[str, Any]:
@@ -245,6 +233,7 @@ def _check_axes(grid: Grid, given: Given) -> None:
             section != "grid" and path not in TRACED_AXES,
             f"{path} is traced, and cannot be in grid.axes; list its values in grid.{name}",
         )
+        require(path not in RESERVED_COLUMNS, f"the axis {path} has a reserved name; rename it")
         require(
             not path.startswith(EXECUTION_FIELDS),
             f"{path} does not change results, and cannot be in grid.axes; set it directly",

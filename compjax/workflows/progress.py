@@ -1,6 +1,7 @@
 """A sweep's progress on standard error: a bar on a terminal, plain lines anywhere else."""
 
 import datetime
+import sys
 import time
 from typing import Self
 
@@ -24,7 +25,7 @@ class Display:
             console=self._console,
             transient=True,
             refresh_per_second=2,
-            redirect_stdout=False,
+            redirect_stdout=sys.stdout.isatty(),
             disable=not (enabled and total and self._console.is_interactive),
         )
         self._task = self._bar.add_task("", total=total)

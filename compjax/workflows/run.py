@@ -4,7 +4,7 @@ import functools
 import numbers
 import os
 import warnings
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -24,8 +24,7 @@ from compjax.runs.manifest import GroupRecord, Manifest
 from compjax.runs.predictions import read_predictions
 from compjax.runs.results import metrics_table, results_table
 from compjax.tasks import Task
-from compjax.tasks.rows import fingerprint
-from compjax.training.learner import Bound
+from compjax.training.learner import Bound, Learner
 from compjax.workflows.groups import (
     ModelSource,
     TaskSource,
@@ -47,7 +46,7 @@ def load_run(
     Args:
         path: The folder.
         model: The model, as given to `run_sweep`, if it was your own. Tables and parameters open
-            without it.
+            without it. A function is called with the config as the manifest holds it, in JSON.
         task: Likewise for the task.
 
     Raises:
@@ -63,12 +62,21 @@ class Run:
         path: The folder.
     """
 
-    def __init__(self, path: Path, model: ModelSource | None, task: TaskSource | None) -> None:
+    def __init__(
+        self,
+        path: Path,
+        model: ModelSource | None = None,
+        task: TaskSource | None = None,
+        built: Sequence[Learner] = (),
+    ) -> None:
         self.path = path
         # In this order, a sweep that grows meanwhile cannot show blocks of unknown members.
         self._ledger = Ledger(path)
         self._manifest = Manifest.read(path)
         self._groups = [_Group(self.config, r, model, task) for r in self._manifest.groups]
+        # A sweep hands over its own objects, whose config need not survive JSON.
+        for group, learner in zip(self._groups, built, strict=False):
+            group.task, group.model = learner.task, learner.model
 
     @property
     def config(self) -> dict[str, Any]:
@@ -96,12 +104,12 @@ class Run:
     @property
     def model(self) -> nn.Module:
         """The Linen module. Raises where groups differ, or if it is yours and was not given."""
-        return self._common("model", lambda record: record.model).model
+        return self._common("model", lambda r: (r.model, _own_settings(r, "model"))).model
 
     @property
     def task(self) -> Task:
         """The task. Raises where groups differ, or if it is yours and was not given."""
-        return self._common("task", lambda record: record.task).task
+        return self._common("task", lambda r: (r.task, _own_settings(r, "task"))).task
 
     def member(self, member: int) -> "RunMember":
         """One member's own model, task, steps and values."""
@@ -129,19 +137,23 @@ class Run:
         if not chosen:
             steps = listing(c.step for c in checkpoints)
             raise InputError(f"member {member} has no checkpoint at step {step}; it has {steps}")
+        block = self._ledger.blocks(member)[-1]
+        problem = "is missing" if block.finished and checkpoints[-1].step < block.step else None
         for checkpoint in reversed(chosen):
             try:
                 weights = {p: w[0] for p, w in checkpoint.read("weights", [member]).items()}
-                return jax.tree.map(jnp.asarray, merge(unflatten(weights), self._frozen))
             except DamagedError as error:
                 if not checkpoint.folder.exists():  # A running sweep has just pruned it.
                     return self.variables(member, step)
-                if checkpoint is chosen[0]:
-                    raise InputError(
-                        f"checkpoint {checkpoint.folder} is damaged ({error}); use another step"
-                    ) from error
-                checkpoint.warn_damaged(error)
-        raise AssertionError("the last attempt returns or raises")
+                problem = f"is damaged ({checkpoint.folder}: {error})"
+                continue
+            if problem and step is None:
+                message = (
+                    f"member {member}'s last checkpoint {problem}; using step {checkpoint.step}"
+                )
+                warnings.warn(message, RunWarning, stacklevel=2)
+            return jax.tree.map(jnp.asarray, merge(unflatten(weights), self._frozen))
+        raise InputError(f"member {member}'s checkpoint {problem}; use another step")
 
     def apply_fn(self, member: int, step: int | None = None) -> Callable[[Any, Any], Any]:
         """`(params, x) -> outputs` in evaluation mode, with that step's batch statistics."""
@@ -164,7 +176,7 @@ class Run:
         """Final per-example results: `member`, `split`, `row` (its id), and the task's values.
 
         Args:
-            member: One id or several; by default every member whose status is `ok`.
+            member: One id or several; by default every member that has them.
             split: By default all.
 
         Raises:
@@ -175,6 +187,8 @@ class Run:
         frames = []
         for i in map(self._checked, ids):
             splits = read_predictions(self.path, i) if i in finished else {}
+            if member is None and not splits:
+                continue
             require(
                 splits,
                 f"member {i} has no predictions: it is unfinished or diverged, or "
@@ -185,7 +199,7 @@ class Run:
             for name in splits if split is None else [split]:
                 columns = {key: _column(array) for key, array in splits[name].items()}
                 frames.append(pd.DataFrame({"member": i, "split": name} | columns))
-        require(frames, "no member has finished, so there are no predictions")
+        require(frames, "no member has predictions: none has finished, or eval.predictions was off")
         return pd.concat(frames, ignore_index=True)
 
     def write_report(self) -> Path:
@@ -280,7 +294,7 @@ class _Group:
             require(self.record.task["builtin"], _needs_code("task"))
             options = {p.removeprefix("task."): v for p, v in settings.items() if p[:5] == "task."}
             task = builtin_task(settings["task.name"], options)
-        if fingerprint(task.rows) != self.record.task["fingerprint"]:
+        if task.fingerprint != self.record.task["fingerprint"]:
             warnings.warn(
                 "the task's data is not what this run trained on", RunWarning, stacklevel=4
             )
@@ -293,6 +307,11 @@ class _Group:
             return own_model(self._model, fields, lambda: self.task)
         require(self.record.model["builtin"], _needs_code("model"))
         return builtin_model(self.record.model["name"], self.record.model["options"])
+
+
+def _own_settings(record: GroupRecord, section: str) -> dict[str, Any]:
+    """The axis values of one section; they may change a user's object without showing in it."""
+    return {path: v for path, v in record.values.items() if path.startswith(f"{section}.")}
 
 
 def _needs_code(what: str) -> str:

@@ -22,16 +22,10 @@ from compjax.training.learner import OptimizerFactory
 from compjax.training.plan import Plan, choose_plan
 from compjax.training.resume import starting_points
 from compjax.training.trainer import Callback, Trainer
-from compjax.workflows.groups import (
-    Given,
-    Group,
-    ModelSource,
-    TaskSource,
-    build_groups,
-    describe_value,
-)
+from compjax.workflows.describe import describe_value
+from compjax.workflows.groups import Given, Group, ModelSource, TaskSource, build_groups
 from compjax.workflows.progress import Display
-from compjax.workflows.run import Run, load_run
+from compjax.workflows.run import Run
 
 
 def run_sweep(
@@ -99,7 +93,7 @@ def run_sweep(
         if groups[0].learner.frozen:
             save_frozen(root, flatten(groups[0].learner.frozen))
         _train(root, manifest, groups, hardware, callback, progress)
-        run = load_run(root, task=task, model=model)
+        run = Run(root, built=[group.learner for group in groups])
         if report:
             run.write_report()
     return run
@@ -116,7 +110,7 @@ def _train(
     ledger = Ledger(root)
     ids = [[m for m, x in enumerate(manifest.members) if x.group == i] for i in range(len(groups))]
     points = [
-        starting_points(ledger, members, group.traced.footprint.state)
+        starting_points(ledger, members, group.learner.settings, group.traced.footprint.state)
         for group, members in zip(groups, ids, strict=True)
     ]
     steps_left = [

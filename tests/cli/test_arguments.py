@@ -63,7 +63,7 @@ def test_a_mistake_is_one_line_and_status_2(arguments, capsys, tmp_path):
     [
         ("x = 1", "does not define get_config"),
         ("def get_config(:", "SyntaxError"),
-        ("x = 1\nimport nothing_like_it", "line 2: ModuleNotFoundError"),
+        ("x = 1\nimport nothing_like_it", "my config.py, line 2)"),
         ("def get_config(): pass", "must be a ConfigDict"),
         ("import compjax\ndef get_config():\n  compjax.get_config().train.stepz = 1", "stepz"),
         ("from compjax import get_config", "there is no task"),

@@ -67,6 +67,7 @@ def test_layers_settle_shapes_that_are_ambiguous():
     class Layer(nn.Module):
         @nn.compact
         def __call__(self, h, _):
+            self.param("slope", nn.initializers.ones, (32,))
             return nn.Dense(32, use_bias=False, name="stacked")(h), None
 
     class Ambiguous(nn.Module):
@@ -83,10 +84,18 @@ def test_layers_settle_shapes_that_are_ambiguous():
     x = np.zeros((2, 7, 100), np.float32)
     fan_ins = layer_fan_ins(Ambiguous(), x)
     expected = {"wq/kernel": 100, "wo/kernel": 64, "scan/stacked/kernel": 32, "query/kernel": 24}
-    assert fan_ins == expected
+    assert fan_ins == expected | {"scan/slope": 0}
     drawn = flatten(gamma_init(KEY, ones(Ambiguous(), x), 0.5, fan_ins=fan_ins))
+    assert (drawn["scan/slope"] == 1).all()
     for path, fan_in in expected.items():
         assert drawn[path].std() == pytest.approx(fan_in**-0.5, rel=0.08)
+
+
+def test_raw_parameters_are_told_apart_by_name():
+    shapes = {"cls": (1, 1, 2500), "pos": (1, 3, 2500), "ensemble_w": (25, 400), "gain": (3, 99)}
+    drawn = gamma_init(KEY, {name: np.ones(shape, "f") for name, shape in shapes.items()}, 0.5)
+    stds = {name: float(leaf.std()) for name, leaf in drawn.items()}
+    assert stds == pytest.approx({"cls": 0.02, "pos": 0.02, "ensemble_w": 0.2, "gain": 0}, rel=0.05)
 
 
 def test_overrides():

@@ -101,7 +101,7 @@ def test_axes_become_panels_and_the_page_is_self_contained_text(sweep):
     run = sweep(settings | {"grid.seed": (0, 1)}, task=task, report=True)
 
     panels = split_panels(Manifest.read(run.path))
-    assert [panel.members for panel in panels] == [[0, 1], [2, 3], [4, 5], [6, 7]]
+    assert [panel.members for panel in panels] == [[0, 1], [4, 5], [2, 3], [6, 7]]
     assert panels[3].title == "learning_rate = 0.2; task.name = =1+1"
     shown = [cells(ax)["none"][0] for ax in diagram_figure(run.results, panels).axes[:4]]
     assert shown == [f"{run.results.test_r2[p.members].median():.3g}" for p in panels]

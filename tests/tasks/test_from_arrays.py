@@ -1,4 +1,5 @@
 import flax.linen as nn
+import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
@@ -36,6 +37,40 @@ def test_takes_pandas_lists_and_booleans():
     task = Task.from_arrays(train=(pd.DataFrame(X), pd.Series(Y > 0)), id=(X.tolist(), list(Y)))
     assert task.sizes == {"num_outputs": 3}
     np.testing.assert_array_equal(task.splits["id"][0], task.splits["train"][0])
+
+
+def test_data_frames_of_mixed_numbers_match_by_column_name():
+    frame = pd.get_dummies(pd.DataFrame({"size": X[:, 0], "kind": Y.astype(str)}))
+    labels = pd.DataFrame({"y": Y}).convert_dtypes()
+    task = Task.from_arrays(train=(frame, labels), id=(frame[frame.columns[::-1]], labels))
+    np.testing.assert_array_equal(task.splits["id"][0], frame.astype("f"))
+    assert task.sizes == {"num_outputs": 3}
+    with pytest.raises(InputError, match="differ in the columns size"):
+        Task.from_arrays(train=(frame, Y), id=(frame.drop(columns="size"), Y))
+
+
+@pytest.mark.parametrize("error", [lambda out, y: abs(out - y), lambda out, y: abs(out[:, 0] - y)])
+def test_own_functions_never_broadcast_outputs_against_targets(sweep, error):
+    task = Task.from_arrays(
+        train=(X, X[:, 0]), loss=error, metrics={"top": lambda *a: error(*a).max()}
+    )
+    with jax.numpy_rank_promotion("allow"):
+        run = sweep(task=task)
+    errors = np.abs(run.apply_fn(0)(run.params(0), X)[:, 0] - X[:, 0])
+    assert run.results.train_loss[0] == pytest.approx(errors.mean(), rel=1e-5)
+    assert run.results.train_top[0] == pytest.approx(errors.max(), rel=1e-5)
+
+
+def test_an_own_loss_keeps_the_phases_if_there_is_an_accuracy(sweep):
+    entropy = optax.softmax_cross_entropy_with_integer_labels
+    assert sweep(task=lookup_task(loss=entropy)).results.phase.notna().all()
+
+    task = lookup_task(loss=lambda out, y: entropy(out[0], y).mean() + out[1])
+    run = sweep(out="pair", task=task, model=nn.Sequential([nn.Dense(3), lambda h: (h, 0.5)]))
+    assert "phase" not in run.results
+    x, y = task.splits["ood"]
+    expected = entropy(run.apply_fn(0)(run.params(0), x)[0], y).mean() + 0.5
+    assert run.results.ood_loss[0] == pytest.approx(float(expected), rel=1e-5)
 
 
 def test_phase_boundaries():

@@ -8,6 +8,7 @@ import optax
 import pytest
 
 from compjax import InputError, Task, load_run
+from compjax.errors import RunWarning
 from compjax.models import MLP
 from tests.toys import Crash, assert_same_run, assert_trees_close, crash_at, points
 
@@ -157,6 +158,7 @@ def test_unusual_modules_and_optimizers_resume(sweep):
             x += 0.1 * jax.random.normal(self.make_rng("noise"), x.shape)
             boxed = nn.with_partitioning(nn.initializers.normal(), (None, "model"))
             h = nn.Dense(8, kernel_init=boxed, param_dtype=jnp.bfloat16, name="a.b c")(x)
+            h = nn.WeightNorm(nn.Dense(8))(h.astype(float))  # Its names hold slashes.
             return MLP(3, width=4, depth=0)(nn.Dropout(0.5)(h, deterministic))
 
     def optimizer(hyper):
@@ -168,3 +170,19 @@ def test_unusual_modules_and_optimizers_resume(sweep):
     run = sweep(**own)
     assert run.params(0)["a.b c"]["kernel"].dtype == jnp.bfloat16
     assert_same_run(run, sweep(out="whole", **own))
+
+
+def test_large_float16_gradients_are_not_divergence(sweep):
+    x, _ = points(20)
+    task = Task.from_arrays(train=(x, 500 * x[:, 0]))
+    run = sweep({"optimizer.name": "sgd"}, task=task, model=nn.Dense(1, param_dtype=jnp.float16))
+    assert run.results.status[0] == "ok"
+
+
+def test_an_axis_that_changes_nothing_is_pointed_out(sweep):
+    with pytest.warns(RunWarning, match="weight_decay has several values") as caught:
+        sweep(
+            {"grid.weight_decay": (0, 1), "grid.learning_rate": (0.1, 0.2), "grid.gamma": (0.3, 1)},
+            optimizer=lambda hyper: optax.sgd(hyper.learning_rate),
+        )
+    assert [w.category for w in caught].count(RunWarning) == 1

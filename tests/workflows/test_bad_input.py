@@ -2,6 +2,7 @@
 
 import flax.linen as nn
 import numpy as np
+import optax
 import pytest
 
 from compjax import InputError, Phases, Task
@@ -46,6 +47,14 @@ CASES = {
         "task": Task.from_arrays(train=points(8), ood=(np.ones((8, 5)), [0] * 8))
     },
     "model.vocab_size is needed": {"settings": {"model.name": "transformer"}},
+    "come to the same setting": {"settings": {"grid.axes": {"model.width": (None, 128)}}},
+    "must be a function, as in": {"optimizer": optax.adam(0.1)},
+    "with a peak of 1": {
+        "optimizer": lambda h: optax.sgd(
+            optax.warmup_cosine_decay_schedule(0, h.learning_rate, 1, 9)
+        )
+    },
+    r"ZeroDivisionError.*test_bad_input.py, line": {"model": lambda config, task: 1 / 0},
     "would have no effect": {"settings": {"grid.axes": {"model.width": (1, 2)}}, "model": EMBEDS},
 }
 

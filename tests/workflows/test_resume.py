@@ -132,6 +132,7 @@ def test_a_grid_that_gains_values_trains_only_new_members(sweep, whole, finished
         ),
         ({}, {"task": lookup_task(metrics={"top": lambda out, y: out[:, 0]})}, "metrics"),
         ({}, {"initial": {"head": {"bias": [0.0, 1.0, 2.0]}}}, "the initial weights"),
+        ({}, {"task": lookup_task(row_ids={"ood": range(1, 14)})}, "the task's data"),
         ({}, {"model": nn.Dense(3)}, "model"),
     ],
 )
@@ -150,9 +151,14 @@ def test_changed_code_is_refused_and_equal_code_is_not(sweep):
             "optimizer": lambda hyper: optax.sgd(hyper.learning_rate, momentum),
         }
 
-    sweep(**own(0.9, nn.relu))
-    assert sweep(**own(0.9, nn.relu), callback=crash_at(12)).results.status[0] == "ok"
-    for changed in (own(0.8, nn.relu), own(0.9, nn.tanh)):
+    sweep(**own(0.9, lambda h: h.cumsum(1)[:, ::-1]))
+    again = sweep(**own(0.9, lambda x: x.cumsum(1)[:, ::-1]), callback=crash_at(12))
+    assert again.results.status[0] == "ok"
+    for changed in (
+        own(0.8, lambda h: h.cumsum(1)[:, ::-1]),
+        own(0.9, lambda h: h.cumsum(1)[::-1]),
+        own(0.9, nn.tanh),
+    ):
         with pytest.raises(InputError, match="the code of the model"):
             sweep(**changed)
 
@@ -178,6 +184,28 @@ def test_a_damaged_final_checkpoint_is_read_around_and_then_repaired(sweep, whol
     with pytest.warns(RunWarning, match="damaged"):
         run = sweep(GRID)
     assert_same_run(run, whole)
+
+
+def test_a_lost_final_checkpoint_is_pointed_out_and_then_repaired(sweep, whole, finished):
+    shutil.rmtree(finished / "checkpoints/0000/12")
+    with pytest.warns(RunWarning, match="missing; using step 8"):
+        load_run(finished).params(0)
+    assert_same_run(sweep(GRID), whole)
+
+
+def test_a_module_that_holds_the_config_may_grow_and_keeps_its_functions(tmp_path):
+    class Holder(nn.Module):
+        config: object
+
+        @nn.compact
+        def __call__(self, x):
+            return self.config.model.activation(nn.Dense(3)(x))
+
+    own = {"task": lookup_task(), "model": lambda config, task: Holder(config), "report": False}
+    for seeds in (0, (0, 1)):
+        settings = config({"grid.seed": seeds, "model.activation": nn.relu})
+        run = compjax.run_sweep(settings, tmp_path, **own)
+    assert run.apply_fn(1)(run.params(1), points(20)[0]).min() == 0
 
 
 def test_a_failed_save_fails_the_sweep_and_loses_nothing(sweep, whole, tmp_path, monkeypatch):
