@@ -1,0 +1,171 @@
+"""The Edge Transformer's triangular attention (arXiv 2112.00578).
+
+Shape letters: B batch, N nodes, H heads, C head size. Nodes are `i` and `j`, the pivot is `l`.
+"""
+
+from collections.abc import Callable
+from typing import Any, Literal
+
+import jax
+import jax.numpy as jnp
+from jax.ad_checkpoint import checkpoint_name
+from jax.typing import ArrayLike
+
+from compjax.errors import require, unknown
+from compjax.ops.contraction import contract
+
+# Scores per tile: a CPU wants them in cache, an accelerator as many as it can hold.
+_CPU_TILE, _ACCELERATOR_TILE = 1 << 18, 1 << 26
+# Up to this many nodes the matrix products are too small to be worth a call, and the scores too
+# few to be worth tiling or recomputing.
+_FEW_NODES = 8
+
+
+def triangular_attention(
+    q: ArrayLike,
+    k: ArrayLike,
+    v1: ArrayLike,
+    v2: ArrayLike,
+    mask: ArrayLike | None = None,
+    *,
+    causal_from: ArrayLike | None = None,
+    method: Literal["tiled", "reference"] = "tiled",
+) -> jax.Array:
+    """Updates each edge (i, j) from the pairs of edges (i, l) and (l, j), for every head.
+
+        a[i,l,j] = softmax over l of q[i,l] · k[l,j] / √C
+        out[i,j] = Σ_l a[i,l,j] · v1[i,l] ⊙ v2[l,j]
+
+    It composes with `jit`, `vmap` and derivatives of any order, in reverse and forward mode.
+    bfloat16 inputs are computed in float32. There is no dropout on `a`.
+
+    Args:
+        q: `(B, N, N, H, C)`.
+        k: Likewise.
+        v1: Likewise.
+        v2: Likewise.
+        mask: Booleans that broadcast to `(B, N, N, N)`, indexed `[b, i, l, j]`; True keeps. For
+            padding it is enough to mask the pivots: `real[:, None, :, None]`. An edge with no
+            pivot left averages over all of them.
+        causal_from: The number S of source nodes, which may be traced. Edge (i, j) then keeps
+            only pivots with `l < S` or `l <= max(i, j)`, without an N³ mask being built.
+        method: `tiled` works on a few rows of scores at a time and never stores the
+            `(B, N, N, N, H, C)` product. `reference` is the equations as they stand.
+
+    Returns:
+        `(B, N, N, H, C)`, of the inputs' dtype.
+
+    Raises:
+        InputError: If the shapes differ or are not of that form, the inputs are not floats, or
+            the mask is not boolean or does not broadcast.
+    """
+    if method not in _METHODS:
+        raise unknown("method", method, _METHODS)
+    arrays = [jnp.asarray(x) for x in (q, k, v1, v2)]
+    shape, dtype = arrays[0].shape, jnp.result_type(*arrays)
+    require(
+        all(x.shape == shape for x in arrays) and len(shape) == 5 and shape[1] == shape[2],
+        f"q, k, v1 and v2 must share one shape (B, N, N, H, C), not {[x.shape for x in arrays]}",
+    )
+    require(0 not in shape, f"q, k, v1 and v2 have an empty axis: {shape}")
+    require(jnp.issubdtype(dtype, jnp.floating), f"q, k, v1 and v2 must be floats, not {dtype}")
+    require(causal_from is None or jnp.ndim(causal_from) == 0, "causal_from must be one number")
+    if mask is not None:
+        mask = _checked_mask(jnp.asarray(mask), (shape[0], *shape[1:2] * 3))
+    wide = (x.astype(jnp.promote_types(dtype, jnp.float32)) for x in arrays)
+    return _METHODS[method](*wide, mask, causal_from).astype(dtype)
+
+
+def _checked_mask(mask: jax.Array, full: tuple[int, ...]) -> jax.Array:
+    require(mask.dtype == bool, f"mask must be boolean, with True to keep, not {mask.dtype}")
+    shape = (1,) * (4 - mask.ndim) + mask.shape
+    require(
+        len(shape) == 4 and all(n in (1, size) for n, size in zip(shape, full, strict=True)),
+        f"a mask of shape {mask.shape} does not broadcast to (B, N, N, N) = {full}; "
+        "for padding, pass real[:, None, :, None]",
+    )
+    return mask.reshape(shape)
+
+
+def _reference(
+    q: jax.Array, k: jax.Array, v1: jax.Array, v2: jax.Array, mask: Any, causal_from: Any
+) -> jax.Array:
+    scores = jnp.einsum("bilhc,bljhc->biljh", q, k) * q.shape[-1] ** -0.5
+    keep = jnp.ones((1, 1, 1, 1), bool) if mask is None else mask
+    if causal_from is not None:
+        i, pivot, j = jnp.indices(q.shape[1:2] * 3)
+        keep &= ((pivot < causal_from) | (pivot <= jnp.maximum(i, j)))[None]
+    weights = jax.nn.softmax(jnp.where(keep[..., None], scores, jnp.finfo(q.dtype).min), axis=2)
+    return jnp.einsum("biljh,bilhc,bljhc->bijhc", weights, v1, v2)
+
+
+@jax.jit
+def _tiled(
+    q: jax.Array, k: jax.Array, v1: jax.Array, v2: jax.Array, mask: Any, causal_from: Any
+) -> jax.Array:
+    """`_row` over rows, heads and batch items: vmapped as far as a tile allows, then looped."""
+    batch, nodes, _, heads, _ = q.shape
+    tile = _CPU_TILE if jax.default_backend() == "cpu" else _ACCELERATOR_TILE
+    row: Callable[..., jax.Array] = _row
+    if nodes <= _FEW_NODES:
+        tile = batch * heads * nodes**3
+    else:
+        row = jax.checkpoint(_row, policy=jax.checkpoint_policies.save_only_these_names("mixed"))
+
+    def item(b: jax.Array, *arrays_NNHC: jax.Array) -> jax.Array:
+        def head(q: jax.Array, k: jax.Array, v1: jax.Array, v2: jax.Array) -> jax.Array:
+            def one_row(i: jax.Array, q_NC: jax.Array, v1_NC: jax.Array) -> jax.Array:
+                return row(q_NC, k, v1_NC, v2, mask, causal_from, b, i)
+
+            return _map(one_row, (jnp.arange(nodes), q, v1), at_once=tile // nodes**2)
+
+        return _map(head, arrays_NNHC, at_once=tile // nodes**3, axis=2)
+
+    return _map(item, (jnp.arange(batch), q, k, v1, v2), at_once=tile // (heads * nodes**3))
+
+
+def _row(
+    q_NC: jax.Array,
+    k_NNC: jax.Array,
+    v1_NC: jax.Array,
+    v2_NNC: jax.Array,
+    mask: jax.Array | None,
+    causal_from: jax.Array | None,
+    b: jax.Array,
+    i: jax.Array,
+) -> jax.Array:
+    """The edges that leave node `i` of item `b`, for one head."""
+    nodes, size = q_NC.shape
+    einsum = contract if nodes <= _FEW_NODES else jnp.einsum
+    scores = einsum("lc,ljc->lj", q_NC, k_NNC) * size**-0.5
+    lowest = jnp.finfo(scores.dtype).min
+    if mask is not None:
+        keep = mask[b if mask.shape[0] > 1 else 0, i if mask.shape[1] > 1 else 0]
+        scores = jnp.where(keep, scores, lowest)
+    if causal_from is not None:
+        pivot, j = jnp.indices((nodes, nodes), sparse=True)
+        scores = jnp.where((pivot < causal_from) | (pivot <= jnp.maximum(i, j)), scores, lowest)
+    # Normalising after the sum leaves the backward pass no reduction over the scores.
+    weights = jnp.exp(scores - jax.lax.stop_gradient(scores).max(axis=0, keepdims=True))
+    mixed = checkpoint_name(contract("lj,lc,ljc->jc", weights, v1_NC, v2_NNC), "mixed")
+    return mixed / weights.sum(axis=0)[:, None]
+
+
+def _map(
+    function: Callable[..., jax.Array], arrays: tuple[jax.Array, ...], at_once: int, axis: int = 0
+) -> jax.Array:
+    """Maps over an axis, vmapping about `at_once` entries at a time."""
+    length = arrays[0].shape[axis]
+    if at_once >= length:
+        return jax.vmap(function, axis, axis)(*arrays)
+    # A remainder is compiled apart, so a somewhat smaller size that divides the axis is better.
+    divisors = (n for n in range(at_once, at_once // 2, -1) if length % n == 0)
+    at_once = next(divisors, at_once)
+    leading = [jnp.moveaxis(x, axis, 0) for x in arrays]
+    mapped = jax.lax.map(
+        lambda xs: function(*xs), leading, batch_size=at_once if at_once > 1 else None
+    )
+    return jnp.moveaxis(mapped, 0, axis)
+
+
+_METHODS: dict[str, Callable[..., jax.Array]] = {"tiled": _tiled, "reference": _reference}
