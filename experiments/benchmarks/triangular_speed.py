@@ -41,11 +41,7 @@ def main() -> None:
             cells.append(measure.spread(measure.ratios(rates[method], rates["torch"]), 1, "×"))
         print(f"| {shape} | {' | '.join(cells)} |")
 
-    x = jax.ShapeDtypeStruct(_array_shape(LARGE), np.float32)
-    ours, plain = (
-        _both_passes.lower(method, x, x, x, x, x).compile().memory_analysis().temp_size_in_bytes
-        for method in ("tiled", "reference")
-    )
+    ours, plain = _temporaries("tiled"), _temporaries("reference")
     print(f"\nTemporaries at {LARGE}: {ours / 1e9:.2f} GB; {plain / 1e9:.1f} GB for JAX einsum.")
 
 
@@ -53,6 +49,12 @@ def main() -> None:
 def _both_passes(method: Any, cotangent: jax.Array, *arrays: jax.Array) -> Any:
     out, back = jax.vjp(lambda *xs: triangular_attention(*xs, method=method), *arrays)
     return out, back(cotangent)
+
+
+def _temporaries(method: str) -> int:
+    x = jax.ShapeDtypeStruct(_array_shape(LARGE), np.float32)
+    memory: Any = _both_passes.lower(method, x, x, x, x, x).compile().memory_analysis()
+    return memory.temp_size_in_bytes
 
 
 def _array_shape(shape: tuple[int, ...]) -> tuple[int, ...]:
