@@ -13,39 +13,8 @@ from einops import rearrange
 
 from compjax.errors import require
 from compjax.models.activations import ACTIVATIONS, Activation
+from compjax.models.parts import Bias, linear, norm
 from compjax.models.sites import Site
-
-Bias = Literal["zeros", "uniform"]
-
-
-def _linear(x: jax.Array, features: int, bias: Bias | None, name: str) -> jax.Array:
-    def uniform(key: jax.Array, shape: tuple[int, ...], dtype: jnp.dtype) -> jax.Array:
-        return jax.random.uniform(key, shape, dtype, -1, 1) * x.shape[-1] ** -0.5
-
-    bias_init = uniform if bias == "uniform" else nn.initializers.zeros
-    layer = nn.Dense(features, use_bias=bias is not None, bias_init=bias_init, name=name)
-    # A CPU takes the weight gradient faster over one batch axis than over two.
-    return layer(x.reshape(-1, x.shape[-1])).reshape(*x.shape[:-1], features)
-
-
-class LayerNorm(nn.Module):
-    """`nn.LayerNorm(epsilon=1e-5, use_fast_variance=False)`, with a cheaper gradient.
-
-    At large γ the input variance is close to ε, so ε and an exact variance both matter.
-    """
-
-    @nn.compact
-    def __call__(self, x: jax.Array) -> jax.Array:
-        scale = self.param("scale", nn.initializers.ones, x.shape[-1:])
-        bias = self.param("bias", nn.initializers.zeros, x.shape[-1:])
-        rows = x.reshape(-1, x.shape[-1])
-        rows -= rows.mean(axis=1, keepdims=True)
-        rows *= jax.lax.rsqrt(jnp.square(rows).mean(axis=1, keepdims=True) + 1e-5)
-        return (rows * scale[None] + bias[None]).reshape(x.shape)
-
-
-def _norm(x: jax.Array, name: str) -> jax.Array:
-    return LayerNorm(name=name)(x)
 
 
 class Attention(nn.Module):
@@ -59,7 +28,7 @@ class Attention(nn.Module):
     @nn.compact
     def __call__(self, x_BQD: jax.Array, context_BLD: jax.Array) -> jax.Array:
         def project(x: jax.Array, name: str) -> jax.Array:
-            y = _linear(x, self.heads * self.head_size, self.bias, name)
+            y = linear(x, self.heads * self.head_size, self.bias, name)
             return rearrange(y, "b l (h c) -> b l h c", h=self.heads)
 
         q_BQHC = project(x_BQD, "query")
@@ -71,7 +40,7 @@ class Attention(nn.Module):
             scores = jnp.where(visible[None, None], scores, jnp.finfo(scores.dtype).min)
         weights = Site(name="weights")(jax.nn.softmax(Site(name="scores")(scores)))
         mixed = rearrange(jnp.einsum("bhql,blhc->bqhc", weights, v_BLHC), "b q h c -> b q (h c)")
-        return Site(name="output")(_linear(mixed, x_BQD.shape[-1], self.bias, "out"))
+        return Site(name="output")(linear(mixed, x_BQD.shape[-1], self.bias, "out"))
 
 
 class FeedForward(nn.Module):
@@ -83,9 +52,9 @@ class FeedForward(nn.Module):
 
     @nn.compact
     def __call__(self, x: jax.Array) -> jax.Array:
-        hidden = ACTIVATIONS[self.activation](_linear(x, self.width, self.bias, "in"))
+        hidden = ACTIVATIONS[self.activation](linear(x, self.width, self.bias, "in"))
         hidden = Site(name="hidden")(hidden)
-        return Site(name="output")(_linear(hidden, x.shape[-1], self.bias, "out"))
+        return Site(name="output")(linear(hidden, x.shape[-1], self.bias, "out"))
 
 
 class Block(nn.Module):
@@ -107,12 +76,12 @@ class Block(nn.Module):
         drop = nn.Dropout(self.dropout, deterministic=not train)
         h = h_BLD[:, -queries:]
         if self.norm == "post":
-            h = Site(name="middle")(_norm(h + drop(attend(h, h_BLD)), "attention_norm"))
-            return Site(name="output")(_norm(h + drop(mlp(h)), "mlp_norm"))
-        normed = _norm(h_BLD, "attention_norm")
+            h = Site(name="middle")(norm(h + drop(attend(h, h_BLD)), "attention_norm"))
+            return Site(name="output")(norm(h + drop(mlp(h)), "mlp_norm"))
+        normed = norm(h_BLD, "attention_norm")
         context = h_BLD if self.norm == "pre_query" else normed
         h = Site(name="middle")(h + drop(attend(normed[:, -queries:], context)))
-        return Site(name="output")(h + drop(mlp(_norm(h, "mlp_norm"))))
+        return Site(name="output")(h + drop(mlp(norm(h, "mlp_norm"))))
 
 
 class Transformer(nn.Module):
@@ -199,5 +168,5 @@ class Transformer(nn.Module):
             h = block(h, 1 if only_last else length, train)
         if self.readout == "last":
             h = h[:, -1]
-        h = Site(name="final")(h if self.norm == "post" else _norm(h, "final_norm"))
-        return Site(name="output")(_linear(h, self.num_outputs, self.bias_init, "head"))
+        h = Site(name="final")(h if self.norm == "post" else norm(h, "final_norm"))
+        return Site(name="output")(linear(h, self.num_outputs, self.bias_init, "head"))

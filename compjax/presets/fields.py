@@ -89,11 +89,15 @@ def apply_overrides(fields: Fields, overrides: Mapping[str, str]) -> Fields:
 
     ml-collections' own flags are not used: they read `0.3,oops` as one string, without an error.
     """
+    for path in overrides.keys() & _OPEN:
+        raise InputError(f"{path} is a dict; set an entry with --config.{path}.KEY=VALUE")
     # The user's own text fields, such as a file name, are taken as typed.
     builtin = flatten_fields(default_fields())
     verbatim = {p for p, v in flatten_fields(fields).items() if isinstance(v, str)} - builtin.keys()
     values = {path: text if path in verbatim else _parse(text) for path, text in overrides.items()}
-    return with_values(fields, values)
+    # Fixing a field that the config sweeps would otherwise change nothing.
+    axes = {path: v for path, v in fields["grid"]["axes"].items() if path not in values}
+    return with_values(fields, {"grid.axes": axes} | values)
 
 
 def visible_options(fields: Fields, own: Collection[str]) -> Fields:

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 
-import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
@@ -54,20 +53,10 @@ def curves_figure(metrics: pd.DataFrame, names: Sequence[str]) -> Figure:
 
 
 def _draw(ax: Axes, metrics: pd.DataFrame, name: str, gammas: list[float]) -> None:
-    colors = style.SEQUENTIAL(np.linspace(0.15, 1, len(gammas)) if len(gammas) > 1 else [1.0])
-    for i, (gamma, color) in enumerate(zip(gammas, colors, strict=True)):
-        curve = at(metrics, gamma=gamma).groupby("step")[name].agg(["min", "median", "max"])
-        ax.fill_between(curve.index, curve["min"], curve["max"], color=color, alpha=0.18, lw=0)
-        ax.plot(
-            curve["median"],
-            color=color,
-            marker=style.MARKERS[i % len(style.MARKERS)],
-            markersize=4,
-            markevery=max(1, len(curve) // 10),
-            label=f"γ = {label(gamma)}",
-        )
+    by_step = (at(metrics, gamma=gamma).groupby("step")[name] for gamma in gammas)
+    spreads = [values.agg(["min", "median", "max"]) for values in by_step]
+    style.draw_spreads(ax, spreads, [f"γ = {label(gamma)}" for gamma in gammas])
     ax.xaxis.set_major_locator(MaxNLocator(4, integer=True))
-    ax.grid(axis="y", color="#e6e6e6", lw=0.6)
 
 
 def _set_scale(ax: Axes, values: pd.Series) -> None:

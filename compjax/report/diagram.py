@@ -133,7 +133,8 @@ def _draw_cells(
             if len(members):
                 _draw_cell(ax, x, y, members, describe)
     ax.set(xlim=(-0.5, len(gammas) - 0.5), ylim=(-0.5, len(decays) - 0.5))
-    ax.set(xlabel=style.GAMMA_LABEL, ylabel=style.DECAY_LABEL)
+    hint = style.GAMMA_HINT if len(gammas) > 2 else ""  # It needs the room.
+    ax.set(xlabel=style.GAMMA_LABEL + hint, ylabel=style.DECAY_LABEL)
     ax.set_xticks(range(len(gammas)), [label(gamma) for gamma in gammas])
     ax.set_yticks(range(len(decays)), [label(decay) for decay in decays])
     ax.tick_params(length=0)

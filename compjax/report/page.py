@@ -12,6 +12,7 @@ from matplotlib.figure import Figure
 from compjax.report import style
 from compjax.report.curves import curves_figure
 from compjax.report.diagram import diagram_figure
+from compjax.report.lengths import lengths_figure
 from compjax.report.panels import Panel, label, split_panels
 from compjax.runs.files import write_file
 from compjax.runs.manifest import Manifest
@@ -47,6 +48,7 @@ def write_report(
                 for panel in panels[:_MOST_CURVE_PANELS]
                 if (names := _curve_names(manifest, panel, metrics))
             ],
+            "lengths": _Image.of(drawn) if (drawn := lengths_figure(results, panels)) else None,
             "commutativity": _commutativity(results, panels),
         }
 

@@ -1,9 +1,12 @@
 """The look of all figures. Colours differ in lightness, and nothing is told by colour alone."""
 
 import io
+from collections.abc import Sequence
 from typing import Any
 
 import matplotlib as mpl
+import numpy as np
+import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
@@ -11,7 +14,7 @@ PHASE_COLORS = {1: "#f6efd9", 2: "#82bcd0", 3: "#1d3f73"}
 EMPTY_COLOR = "#ffffff"
 SEQUENTIAL = mpl.colormaps["cividis_r"]  # Dark is high, as for the phases.
 MARKERS = "osD^vP<X>*"
-GAMMA_LABEL = "initialisation rate γ (larger: smaller weights)"
+GAMMA_LABEL, GAMMA_HINT = "initialisation rate γ", " (larger: smaller weights)"
 DECAY_LABEL = "weight decay λ"
 
 RC: Any = {
@@ -34,6 +37,22 @@ def axes_or_new(ax: Axes | None) -> Axes:
     import matplotlib.pyplot as plt  # The report itself needs no display back end.
 
     return plt.subplots(layout="constrained")[1]
+
+
+def draw_spreads(ax: Axes, spreads: Sequence[pd.DataFrame], labels: Sequence[str]) -> None:
+    """For each table, a line through `median` and a band from `min` to `max`, over its index."""
+    colors = SEQUENTIAL(np.linspace(0.15, 1, len(spreads)) if len(spreads) > 1 else [1.0])
+    for i, (spread, text, color) in enumerate(zip(spreads, labels, colors, strict=True)):
+        ax.fill_between(spread.index, spread["min"], spread["max"], color=color, alpha=0.18, lw=0)
+        ax.plot(
+            spread["median"],
+            color=color,
+            marker=MARKERS[i % len(MARKERS)],
+            markersize=4,
+            markevery=max(1, len(spread) // 10),
+            label=text,
+        )
+    ax.grid(axis="y", color="#e6e6e6", lw=0.6)
 
 
 def ink_on(color: Any) -> str:

@@ -37,6 +37,7 @@ MISTAKES = {
     "anchor --config.grid.axes.model.width=8,oops": "model.width must be a whole number",
     "anchor --config.grid.axes.execution.chunk=1,2": "does not change results",
     "anchor --config.init.overrides.nothing=1": "parameter pattern 'nothing'",
+    "anchor --config.grid.axes=1": "set an entry with",
     "anchor --outt x": "unrecognized arguments",
     "": "required: CONFIG",
 }
@@ -78,7 +79,7 @@ def test_a_broken_config_file(source, message, capsys, tmp_path):
 def test_presets_are_listed_and_print_as_overrides(capsys):
     assert main(["presets"]) == 0
     names = [line.split()[0] for line in capsys.readouterr().out.splitlines()]
-    assert names == ["anchor", "anchor_paper_s", "anchor_paper_g"]
+    assert names == ["anchor", "anchor_paper_s", "anchor_paper_g", "edge"]
     assert main(["presets", "anchor", "--config.train.steps=1e3"]) == 0
     lines = capsys.readouterr().out.splitlines()
     assert {"grid.gamma = 0.3,0.5,0.8", "model.heads = 4", "task.modulus = 3"} <= set(lines)

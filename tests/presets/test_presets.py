@@ -52,6 +52,13 @@ def test_a_partial_config_gets_defaults_and_may_have_sections_of_its_own():
         to_fields({"train": {"stepz": 5}})
 
 
+def test_overriding_a_swept_field_fixes_it():
+    overrides = {"model.name": "relation", "grid.axes.model.tied": "true,false"}
+    fields = apply_overrides(to_fields(get_config("edge")), overrides)
+    assert fields["grid"]["axes"] == {"model.tied": (True, False)}
+    assert fields["model"]["name"] == "relation"
+
+
 @pytest.mark.parametrize(
     ("text", "values"),
     [

@@ -10,7 +10,8 @@ from matplotlib.figure import Figure
 from compjax import InputError, Phases, Task, load_run
 from compjax.report import plot_curves, plot_metric, plot_phases, style
 from compjax.report.diagram import diagram_figure
-from compjax.report.panels import split_panels
+from compjax.report.lengths import lengths_figure
+from compjax.report.panels import Panel, split_panels
 from compjax.runs.manifest import Manifest
 from compjax.tables.write import to_csv
 from tests.toys import Crash, crash_at, points
@@ -58,6 +59,15 @@ def test_curves_are_medians():
     metrics = pd.concat([RESULTS.assign(step=0, id_accuracy=0.0), RESULTS.assign(step=9)])
     lines = {line.get_label(): line for line in plot_curves(metrics, "id_accuracy", axes()).lines}
     assert lines["γ = 0.3"].get_xydata().tolist() == [[0, 0], [9, 0.95]]
+
+
+def test_accuracy_against_length_has_a_line_per_panel():
+    table = RESULTS[:3].assign(ood_accuracy_k10=[0.1, 0.5, 0.2], ood_accuracy_k9=[1.0, 0.8, 0.6])
+    panels = [Panel("both", [0, 1], None, ""), Panel("last", [2], None, "")]
+    lines = lengths_figure(table, panels).axes[0].lines
+    np.testing.assert_allclose(lines[0].get_xydata(), [[9, 0.9], [10, 0.3]])
+    np.testing.assert_allclose(lines[1].get_xydata(), [[9, 0.6], [10, 0.2]])
+    assert lengths_figure(RESULTS, panels) is None
 
 
 def test_only_seeds_are_pooled():

@@ -27,13 +27,15 @@ def arguments(group, engine):
     return jax.eval_shape(engine.init, values, {}), values, engine.shared
 
 
+PRESET_OF = {"mlp": "anchor", "transformer": "anchor", "edge": "edge", "relation": "edge"}
 FAMILIES = [{"model.name": name, "model.dropout": 0.1} for name in MODELS]
-FAMILIES += [{"model.name": "mlp", "model.batch_norm": True}, {"model.norm": "post"}]
+FAMILIES += [{"model.name": "mlp", "model.batch_norm": True}]
+FAMILIES += [{"model.name": "transformer", "model.norm": "post"}]
 
 
 @pytest.mark.parametrize("family", FAMILIES, ids=str)
 def test_every_model_lowers_for_cuda_and_tpu(family):
-    only = group(config(family, "anchor"))
+    only = group(config(family | {"grid.axes": {}}, PRESET_OF[family["model.name"]]))
     engine = Engine(only.learner, Plan(devices=3, chunk=2, block=6))
     common = arguments(only, engine)
     batch = take_rows(only.learner.task.splits["ood"], slice(8))

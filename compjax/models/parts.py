@@ -1,0 +1,62 @@
+"""Layers that several models share. The functions belong inside an `nn.compact` method."""
+
+from typing import Literal
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+from jax.nn.initializers import Initializer
+
+Bias = Literal["zeros", "uniform"]
+
+
+def linear(
+    x: jax.Array,
+    features: int,
+    bias: Bias | None,
+    name: str,
+    kernel_init: Initializer = nn.linear.default_kernel_init,
+) -> jax.Array:
+    """A dense layer on the last axis. `uniform` biases are PyTorch's: ±fan_in ** -0.5."""
+
+    def uniform(key: jax.Array, shape: tuple[int, ...], dtype: jnp.dtype) -> jax.Array:
+        return jax.random.uniform(key, shape, dtype, -1, 1) * x.shape[-1] ** -0.5
+
+    bias_init = uniform if bias == "uniform" else nn.initializers.zeros
+    layer = nn.Dense(
+        features, use_bias=bias is not None, kernel_init=kernel_init, bias_init=bias_init, name=name
+    )
+    # A CPU takes the weight gradient faster over one batch axis than over two.
+    return layer(x.reshape(-1, x.shape[-1])).reshape(*x.shape[:-1], features)
+
+
+class LayerNorm(nn.Module):
+    """`nn.LayerNorm(epsilon=1e-5, use_fast_variance=False)`, with a cheaper gradient.
+
+    At large γ the input variance is close to ε, so ε and an exact variance both matter.
+    """
+
+    @nn.compact
+    def __call__(self, x: jax.Array) -> jax.Array:
+        scale = self.param("scale", nn.initializers.ones, x.shape[-1:])
+        bias = self.param("bias", nn.initializers.zeros, x.shape[-1:])
+        rows = x.reshape(-1, x.shape[-1])
+        rows -= rows.mean(axis=1, keepdims=True)
+        rows *= jax.lax.rsqrt(jnp.square(rows).mean(axis=1, keepdims=True) + 1e-5)
+        return (rows * scale[None] + bias[None]).reshape(x.shape)
+
+
+def norm(x: jax.Array, name: str) -> jax.Array:
+    """A `LayerNorm` of this name."""
+    return LayerNorm(name=name)(x)
+
+
+def xavier(x: jax.Array, features: int, name: str, bias: bool = True) -> jax.Array:
+    """A dense layer initialised as in the Edge Transformer's code."""
+    return linear(x, features, "uniform" if bias else None, name, nn.initializers.xavier_uniform())
+
+
+def feed_forward(x: jax.Array, drop: nn.Dropout, name: str = "mlp") -> jax.Array:
+    """The ReLU MLP of four times the width, with dropout after each layer."""
+    hidden = drop(nn.relu(xavier(x, 4 * x.shape[-1], f"{name}_in")))
+    return drop(xavier(hidden, x.shape[-1], f"{name}_out"))

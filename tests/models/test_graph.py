@@ -1,0 +1,107 @@
+from pathlib import Path
+
+import jax
+import numpy as np
+import pytest
+
+from compjax.models import EdgeTransformer, RelationTransformer, with_sites
+from compjax.models.edge_layer import EdgeAttention, EdgeLayer
+from compjax.tasks.relations import relations_task
+from compjax.tasks.rows import take_rows
+from tests.toys import assert_trees_close
+
+ORACLE = dict(np.load(Path(__file__).parents[1] / "oracles/edge-oracle.npz"))
+KEY = jax.random.key(0)
+
+
+def dense(name, bias=True):
+    return {"kernel": ORACLE[f"w_{name}"]} | ({"bias": ORACLE[f"b_{name}"]} if bias else {})
+
+
+def attention(bias):
+    names = {"query": "q", "key": "k", "value": "v1", "value2": "v2", "out": "o"}
+    return {ours: dense(theirs, bias) for ours, theirs in names.items()}
+
+
+def layer(bias):
+    ln1, ln2 = ({kind: ORACLE[f"ln{i}_{kind}"] for kind in ("scale", "bias")} for i in (1, 2))
+    mlp = {"mlp_in": dense("ff1"), "mlp_out": dense("ff2")}
+    return {"attention": attention(bias), "attention_norm": ln1, "mlp_norm": ln2} | mlp
+
+
+CASES = {
+    "attn": (EdgeAttention(3), attention(False)),
+    "attn_bias": (EdgeAttention(3, bias=True), attention(True)),
+    "attn_value_ablation": (EdgeAttention(3, kind="value_ablation"), attention(False)),
+    "attn_score_ablation": (EdgeAttention(3, kind="score_ablation"), attention(False)),
+    "attn_flat": (EdgeAttention(3, kind="flat"), attention(False)),
+    "layer": (EdgeLayer(3), layer(False)),
+    "layer_bias": (EdgeLayer(3, bias=True), layer(True)),
+    "tied3": (EdgeLayer(3), layer(False)),
+    "layer_causal": (EdgeLayer(3, bias=True), layer(True)),
+}
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_every_oracle_array(case):
+    module, params = CASES[case]
+    causal = case == "layer_causal"
+    real = np.ones((2, 5), bool) if causal else ~ORACLE["pad"]
+
+    def apply(x):
+        for _ in range(3 if case == "tied3" else 1):
+            x = module.apply({"params": params}, x, real, 2 if causal else None)
+        return x
+
+    edges = real[:, :, None] & real[:, None, :]
+    with jax.enable_x64(True):
+        out, back = jax.vjp(jax.jit(apply), ORACLE["x"])
+        np.testing.assert_allclose(out[edges], ORACLE[f"{case}_out"][edges], atol=1e-10)
+        np.testing.assert_allclose(back(ORACLE["cotangent"])[0], ORACLE[f"{case}_dx"], atol=1e-10)
+
+
+GRAPHS = take_rows(
+    relations_task(rows_per_hop=2, test_rows_per_hop=1).splits["train"][0], slice(2, 8)
+)
+SIZES = {"num_outputs": 8, "edge_labels": 9, "width": 8, "depth": 3, "heads": 2}
+
+
+def random_variables(model):
+    rng, shapes = np.random.default_rng(0), jax.eval_shape(model.init, KEY, GRAPHS)
+    return jax.tree.map(lambda s: rng.normal(0, 0.5, s.shape).astype("f"), shapes)
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        EdgeTransformer(**SIZES),
+        EdgeTransformer(**SIZES, attention="flat", tied=False),
+        RelationTransformer(**SIZES),
+    ],
+    ids=["edge", "flat-untied", "relation"],
+)
+def test_padding_and_node_order_change_nothing(model):
+    variables, rng = random_variables(model), np.random.default_rng(1)
+    edges, order = rng.integers(9, size=(6, 9, 9)), rng.permutation(9)
+    edges[:, :5, :5] = GRAPHS["edges"]
+    moved = {
+        "edges": edges[:, order][:, :, order],
+        "real": np.pad(GRAPHS["real"], ((0, 0), (0, 4)))[:, order],
+        "query": np.argsort(order)[GRAPHS["query"]],
+    }
+    logits = jax.jit(model.apply)(variables, GRAPHS)
+    assert logits.std(axis=0).min() > 1e-3
+    np.testing.assert_allclose(jax.jit(model.apply)(variables, moved), logits, atol=1e-4)
+
+
+@pytest.mark.parametrize("kind", [EdgeTransformer, RelationTransformer])
+def test_tied_scanned_and_untied_agree_at_a_new_depth(kind):
+    variables = random_variables(kind(**SIZES))
+    deeper = kind(**SIZES).clone(depth=4)
+    scanned, sites = jax.jit(with_sites(deeper.apply))(variables, GRAPHS)
+    assert set(sites) == {"input", "final", "output"}
+    unrolled, sites = jax.jit(with_sites(deeper.clone(scan=False).apply))(variables, GRAPHS)
+    assert "state_3" in sites
+    copies = variables["params"] | {f"layer_{i}": variables["params"]["layer"] for i in range(4)}
+    untied = jax.jit(deeper.clone(tied=False).apply)({"params": copies}, GRAPHS)
+    assert_trees_close([unrolled, untied], [scanned, scanned], atol=1e-4)
