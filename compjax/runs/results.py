@@ -29,6 +29,9 @@ def results_table(manifest: Manifest, ledger: Ledger) -> pd.DataFrame:
 
     # Every column exists even before any member has finished.
     blank = dict.fromkeys(name for group in manifest.groups for name in group.task["metrics"])
+    # A task's `summarize` may name more on a whole split than it did on the batch it was tried on.
+    measured = (name for history in histories for row in history[-1:] for name in row)
+    blank |= dict.fromkeys(name for name in measured if name not in RESERVED_COLUMNS)
     rows = []
     for member, history in enumerate(histories):
         row = _standing(ledger, member)

@@ -70,6 +70,7 @@ class Run:
         built: Sequence[Learner] = (),
     ) -> None:
         self.path = path
+        Manifest.read(path)  # Refuses a newer format before its blocks are read.
         # In this order, a sweep that grows meanwhile cannot show blocks of unknown members.
         self._ledger = Ledger(path)
         self._manifest = Manifest.read(path)

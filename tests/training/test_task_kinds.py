@@ -140,12 +140,12 @@ def test_the_task_defines_its_evaluation(sweep):
         }
 
     def summarize(values, rows):
-        return {"longest": values["prediction"].max() - rows[0].max()}
+        return {f"gain_{len(rows[0])}": values["prediction"].max() - rows[0].max()}
 
     start = (np.arange(5.0),)
     task = Task({"train": start}, lambda model, batch, _: -model(batch[0]), roll_out, summarize)
-    run = sweep(SGD | {"grid.seed": 0}, task=task, model=Scalar())
-    assert run.results.train_longest[0] == pytest.approx(3 * 1.2)
+    run = sweep(SGD | {"grid.seed": 0, "eval.batch_size": 2}, task=task, model=Scalar())
+    assert run.results.train_gain_5[0] == pytest.approx(3 * 1.2)
     np.testing.assert_allclose(run.predictions(0).prediction[4], [5.2, 6.4, 7.6], rtol=1e-5)
 
 
