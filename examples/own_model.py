@@ -3,8 +3,8 @@
     compjax sweep examples/own_model.py
 
 The task is a + b for a and b below 30. Sums with both in 12..17 are held out as `ood`, and a
-random fifth of the others as `id`. The grid was picked to show an effect of weight decay.
-It takes about half a minute on two cores.
+random fifth of the others as `id`. The grid was picked to show an effect of weight decay,
+which seeds 5, 6 and 7 show too. It takes about half a minute on two cores.
 """
 
 import flax.linen as nn
