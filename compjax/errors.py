@@ -22,6 +22,16 @@ def require(condition: object, message: str) -> None:
         raise InputError(message)
 
 
+def at_least(section: str, settings: object, **floors: float) -> None:
+    """Requires each named attribute of a config section to be None or reach its floor."""
+    for name, floor in floors.items():
+        value = getattr(settings, name)
+        require(
+            value is None or value >= floor,
+            f"{section}.{name} must be at least {floor}, not {value}",
+        )
+
+
 def unknown(kind: str, name: object, known: Iterable[object]) -> InputError:
     """The error for a name that does not exist, with the nearest one or the choices."""
     names = [str(k) for k in known]

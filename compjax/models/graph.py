@@ -14,7 +14,7 @@ from einops import rearrange
 
 from compjax.errors import require
 from compjax.models.edge_layer import Attention, EdgeLayer
-from compjax.models.parts import feed_forward, linear, norm, xavier
+from compjax.models.parts import check_options, feed_forward, linear, norm, xavier
 from compjax.models.sites import Site
 from compjax.models.stack import repeat
 
@@ -49,14 +49,11 @@ class GraphClassifier(nn.Module):
     dropout: float = 0.0
 
     def __post_init__(self) -> None:
-        for name in ("width", "depth", "heads"):
-            size = getattr(self, name)
-            require(size >= 1, f"model.{name} must be at least 1, not {size}")
+        check_options(self, width=1, depth=1, heads=1)
         require(
             self.width % self.heads == 0,
             f"model.width ({self.width}) is not a multiple of model.heads ({self.heads})",
         )
-        require(0 <= self.dropout < 1, f"model.dropout must be in [0, 1), not {self.dropout}")
         super().__post_init__()
 
     @nn.nowrap

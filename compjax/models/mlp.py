@@ -4,8 +4,8 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
-from compjax.errors import require
 from compjax.models.activations import ACTIVATIONS, Activation
+from compjax.models.parts import check_options
 from compjax.models.sites import Site
 
 
@@ -35,9 +35,7 @@ class MLP(nn.Module):
     dropout: float = 0.0
 
     def __post_init__(self) -> None:
-        require(self.width >= 1, f"model.width must be at least 1, not {self.width}")
-        require(self.depth >= 0, f"model.depth must be at least 0, not {self.depth}")
-        require(0 <= self.dropout < 1, f"model.dropout must be in [0, 1), not {self.dropout}")
+        check_options(self, width=1, depth=0)
         super().__post_init__()
 
     @nn.compact

@@ -1,4 +1,4 @@
-"""Layers that several models share. The functions belong inside an `nn.compact` method."""
+"""Checks and layers that several models share. Layers belong in an `nn.compact` method."""
 
 from typing import Literal
 
@@ -7,7 +7,15 @@ import jax
 import jax.numpy as jnp
 from jax.nn.initializers import Initializer
 
+from compjax.errors import at_least, require
+
 Bias = Literal["zeros", "uniform"]
+
+
+def check_options(model: nn.Module, **floors: int) -> None:
+    """Checks a model's sizes against their floors, and its dropout rate."""
+    at_least("model", model, **floors)
+    require(0 <= model.dropout < 1, f"model.dropout must be in [0, 1), not {model.dropout}")
 
 
 def linear(
@@ -56,7 +64,7 @@ def xavier(x: jax.Array, features: int, name: str, bias: bool = True) -> jax.Arr
     return linear(x, features, "uniform" if bias else None, name, nn.initializers.xavier_uniform())
 
 
-def feed_forward(x: jax.Array, drop: nn.Dropout, name: str = "mlp") -> jax.Array:
+def feed_forward(x: jax.Array, drop: nn.Dropout) -> jax.Array:
     """The ReLU MLP of four times the width, with dropout after each layer."""
-    hidden = drop(nn.relu(xavier(x, 4 * x.shape[-1], f"{name}_in")))
-    return drop(xavier(hidden, x.shape[-1], f"{name}_out"))
+    hidden = drop(nn.relu(xavier(x, 4 * x.shape[-1], "mlp_in")))
+    return drop(xavier(hidden, x.shape[-1], "mlp_out"))

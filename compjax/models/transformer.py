@@ -13,7 +13,7 @@ from einops import rearrange
 
 from compjax.errors import require
 from compjax.models.activations import ACTIVATIONS, Activation
-from compjax.models.parts import Bias, linear, norm
+from compjax.models.parts import Bias, check_options, linear, norm
 from compjax.models.sites import Site
 
 
@@ -130,15 +130,12 @@ class Transformer(nn.Module):
     dropout: float = 0.0
 
     def __post_init__(self) -> None:
-        for name in ("width", "depth", "heads", "head_size", "mlp_width"):
-            size = getattr(self, name)
-            require(size is None or size >= 1, f"model.{name} must be at least 1, not {size}")
+        check_options(self, width=1, depth=1, heads=1, head_size=1, mlp_width=1)
         require(
             self.head_size or self.width % self.heads == 0,
             f"model.width ({self.width}) is not a multiple of model.heads ({self.heads}); "
             "change one, or set model.head_size",
         )
-        require(0 <= self.dropout < 1, f"model.dropout must be in [0, 1), not {self.dropout}")
         super().__post_init__()
 
     @nn.compact

@@ -28,8 +28,8 @@ def save_predictions(root: Path, member: int, splits: PerExample) -> None:
 def read_predictions(root: Path, member: int) -> dict[str, dict[str, np.ndarray]]:
     """One member's arrays, by split and name; empty if none were saved."""
     splits: dict[str, dict[str, np.ndarray]] = {}
-    if _path(root, member).exists():
-        path = _path(root, member)
+    path = _path(root, member)
+    if path.exists():
         with blame(f"{path} is damaged"), np.load(path, allow_pickle=False) as arrays:
             for key, array in arrays.items():
                 split, _, name = key.partition("/")

@@ -8,6 +8,7 @@ from typing import Any
 
 import jax
 import numpy as np
+from jax.extend.core import Jaxpr
 
 from compjax.errors import InputError, blame, require, unknown
 from compjax.models.calling import flatten, init_variables
@@ -67,6 +68,32 @@ def preflight(learner: Learner, member: Mapping[str, Any]) -> Traced:
     with blame("a training step failed"):
         program = jax.make_jaxpr(learner.advance)(state, values, shared, step, step)
 
+    evaluations, columns = _trace_evaluations(learner, state, values)
+    # A user's own loss may leave no accuracy for the automatic phases of `from_arrays`.
+    lacks_accuracy = not any(column.endswith("_accuracy") for column in columns)
+    automatic = task.phases and task.phases.id_metric == Phases.id_metric
+    phases = None if automatic and lacks_accuracy else task.phases
+    _check_columns(learner, phases, columns)
+
+    programs = [program.jaxpr, *evaluations]
+    unused = _unused(learner, state, sorted(values), init.jaxpr, programs)
+    footprint = Footprint(
+        state=jaxprs.tree_bytes(state),
+        training=jaxprs.peak_bytes(program.jaxpr),
+        evaluation=max(map(jaxprs.peak_bytes, evaluations)),
+        shared=jaxprs.tree_bytes((shared, learner.initial)),
+        convolves=any(
+            eqn.primitive.name == "conv_general_dilated" for eqn in jaxprs.equations(program.jaxpr)
+        ),
+    )
+    return Traced(state, footprint, jaxprs.digest(programs), columns, phases, unused)
+
+
+def _trace_evaluations(
+    learner: Learner, state: State, values: Mapping[str, Any]
+) -> tuple[list[Jaxpr], list[str]]:
+    """Each split's evaluation program, and the names of all their metrics."""
+    task, shared, step = learner.task, learner.shared, np.int32(0)
     columns: list[str] = []
     evaluations = []
     for split, rows in task.rows.items():
@@ -82,30 +109,22 @@ def preflight(learner: Learner, member: Mapping[str, Any]) -> Traced:
             ones = {name: np.ones(value.shape, value.dtype) for name, value in shapes.items()}
             columns += summarize(task, split, ones, batch)
         evaluations.append(traced.jaxpr)
-    # A user's own loss may leave no accuracy for the automatic phases of `from_arrays`.
-    lacks_accuracy = not any(column.endswith("_accuracy") for column in columns)
-    automatic = task.phases and task.phases.id_metric == Phases.id_metric
-    phases = None if automatic and lacks_accuracy else task.phases
-    _check_columns(learner, phases, columns)
+    return evaluations, columns
 
-    programs, first = [program.jaxpr, *evaluations], len(jax.tree.leaves(state))
+
+def _unused(
+    learner: Learner, state: State, names: list[str], init: Jaxpr, programs: list[Jaxpr]
+) -> set[str]:
+    """The values that nothing reads. They are `init`'s first arguments, and follow the state."""
+    first = len(jax.tree.leaves(state))
     unused = {
         name
-        for i, name in enumerate(sorted(values))
-        if not (jaxprs.reads(init.jaxpr, i) or any(jaxprs.reads(p, first + i) for p in programs))
+        for i, name in enumerate(names)
+        if not (jaxprs.reads(init, i) or any(jaxprs.reads(p, first + i) for p in programs))
     }
     if flatten(state.params).keys() <= flatten(learner.initial.get("params", {})).keys():
         unused.add("gamma")
-    footprint = Footprint(
-        state=jaxprs.tree_bytes(state),
-        training=jaxprs.peak_bytes(program.jaxpr),
-        evaluation=max(map(jaxprs.peak_bytes, evaluations)),
-        shared=jaxprs.tree_bytes((shared, learner.initial)),
-        convolves=any(
-            eqn.primitive.name == "conv_general_dilated" for eqn in jaxprs.equations(program.jaxpr)
-        ),
-    )
-    return Traced(state, footprint, jaxprs.digest(programs), columns, phases, unused)
+    return unused
 
 
 @contextlib.contextmanager

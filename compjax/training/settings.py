@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from compjax.errors import require
+from compjax.errors import at_least, require
 
 # These may change when a sweep resumes; every other field is part of what the run is.
 EXECUTION_FIELDS = (
@@ -17,14 +17,8 @@ EXECUTION_FIELDS = (
     "eval.predictions",
 )
 
-
-def _at_least(section: str, settings: object, **floors: float) -> None:
-    for name, floor in floors.items():
-        value = getattr(settings, name)
-        require(
-            value is None or value >= floor,
-            f"{section}.{name} must be at least {floor}, not {value}",
-        )
+# These make members, or may change: the rest of a config is what a group's members share.
+NOT_OF_A_GROUP = ("grid.", *EXECUTION_FIELDS)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -37,7 +31,7 @@ class TrainSettings:
     matmul_precision: Literal["default", "high", "highest"]
 
     def __post_init__(self) -> None:
-        _at_least("train", self, steps=1, batch_size=1, checkpoint_every=0)
+        at_least("train", self, steps=1, batch_size=1, checkpoint_every=0)
         require(self.steps < 2**31, f"train.steps must be below 2**31, not {self.steps}")
 
 
@@ -64,7 +58,7 @@ class OptimizerSettings:
     end_factor: float
 
     def __post_init__(self) -> None:
-        _at_least("optimizer", self, eps=0, start_factor=0, end_factor=0)
+        at_least("optimizer", self, eps=0, start_factor=0, end_factor=0)
         for name in ("b1", "b2", "momentum", "warmup"):
             value = getattr(self, name)
             require(0 <= value < 1, f"optimizer.{name} must be a fraction in [0, 1), not {value}")
@@ -84,7 +78,7 @@ class EvalSettings:
     predictions: bool
 
     def __post_init__(self) -> None:
-        _at_least("eval", self, every=1, rows=1, batch_size=1)
+        at_least("eval", self, every=1, rows=1, batch_size=1)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -96,7 +90,7 @@ class CheckpointSettings:
     weights_only: bool
 
     def __post_init__(self) -> None:
-        _at_least("checkpoint", self, log_spaced=0, keep=1)
+        at_least("checkpoint", self, log_spaced=0, keep=1)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -109,7 +103,7 @@ class ExecutionSettings:
     memory_gb: float | None
 
     def __post_init__(self) -> None:
-        _at_least("execution", self, devices=1, chunk=1, block=1, memory_gb=0)
+        at_least("execution", self, devices=1, chunk=1, block=1, memory_gb=0)
 
 
 @dataclasses.dataclass(frozen=True)

@@ -14,7 +14,7 @@ from ml_collections import ConfigDict
 from compjax.presets.fields import flatten_fields
 from compjax.runs.files import jsonable
 from compjax.tasks.rows import fingerprint
-from compjax.training.settings import EXECUTION_FIELDS
+from compjax.training.settings import NOT_OF_A_GROUP
 
 
 def describe_value(value: Any) -> Any:
@@ -23,7 +23,7 @@ def describe_value(value: Any) -> Any:
         return {type(value).__name__: describe_value(module_fields(value))}
     if isinstance(value, ConfigDict):  # A module may hold the whole config, and a grid may grow.
         fields = flatten_fields(value.to_dict()).items()
-        value = {path: v for path, v in fields if not path.startswith(("grid.", *EXECUTION_FIELDS))}
+        value = {path: v for path, v in fields if not path.startswith(NOT_OF_A_GROUP)}
     if isinstance(value, Mapping):
         return {str(key): describe_value(item) for key, item in value.items()}
     if isinstance(value, list | tuple | range):

@@ -29,7 +29,7 @@ from compjax.training.grid import TRACED_AXES, Grid
 from compjax.training.learner import Learner, OptimizerFactory
 from compjax.training.optimizers import make_optimizer
 from compjax.training.preflight import Traced, preflight
-from compjax.training.settings import EXECUTION_FIELDS, Settings
+from compjax.training.settings import EXECUTION_FIELDS, NOT_OF_A_GROUP, Settings
 from compjax.workflows.describe import describe_value, module_fields
 
 TaskSource = Task | Callable[[ConfigDict], Task]
@@ -154,7 +154,7 @@ class _Builder:
         members = self.grid.members(task.scalars)
         traced = preflight(learner, members[0])
 
-        ignored = ("grid.", *EXECUTION_FIELDS, *(f"{s}." for s in given.ignored_sections()))
+        ignored = (*NOT_OF_A_GROUP, *(f"{s}." for s in given.ignored_sections()))
         recorded = {p: v for p, v in flatten_fields(resolved).items() if not p.startswith(ignored)}
         values = {path: recorded.setdefault(path, value) for path, value in values.items()}
         has_own_code = any(x is not None for x in (given.task, given.model, given.optimizer))
