@@ -1,3 +1,6 @@
+import os
+from pathlib import Path
+
 import hypothesis
 import jax
 import pytest
@@ -48,3 +51,11 @@ def no_compiling(monkeypatch):
         pytest.fail("the sweep went on to compile")
 
     return lambda: monkeypatch.setattr("compjax.training.trainer.Engine", fail)
+
+
+@pytest.fixture
+def public_data():
+    """The folder of published data sets, which the repository does not hold."""
+    if not os.environ.get("COMPJAX_DATA"):
+        pytest.skip("COMPJAX_DATA is not set")
+    return Path(os.environ["COMPJAX_DATA"])

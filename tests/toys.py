@@ -46,6 +46,12 @@ def lookup_task(**options):
     )
 
 
+def random_variables(model, x):
+    """Far from any initialisation, so that no zero or symmetry hides a fault."""
+    rng, shapes = np.random.default_rng(0), jax.eval_shape(model.init, jax.random.key(0), x)
+    return jax.tree.map(lambda s: rng.normal(0, 0.5, s.shape).astype("f"), shapes)
+
+
 def assert_trees_close(actual, expected, atol=2e-6):
     assert jax.tree.structure(actual) == jax.tree.structure(expected)
     for a, b in zip(jax.tree.leaves(actual), jax.tree.leaves(expected), strict=True):

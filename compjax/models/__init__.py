@@ -1,18 +1,32 @@
 """Flax Linen models with named sites, and γ-initialisation for any Linen model."""
 
+from compjax.models.edge_sequence import EdgeSeq2Seq, EdgeTagger
 from compjax.models.gamma import gamma_init
-from compjax.models.graph import EdgeTransformer, RelationTransformer
+from compjax.models.graph import EdgeTransformer, RelationTransformer, UpdatingRelationTransformer
 from compjax.models.layers import layer_fan_ins
 from compjax.models.mlp import MLP
 from compjax.models.sites import Site, with_sites
+from compjax.models.token_sequence import (
+    TransformerSeq2Seq,
+    TransformerTagger,
+    UniversalSeq2Seq,
+    UniversalTagger,
+)
 from compjax.models.transformer import Transformer
 
 __all__ = [
     "MLP",
+    "EdgeSeq2Seq",
+    "EdgeTagger",
     "EdgeTransformer",
     "RelationTransformer",
     "Site",
     "Transformer",
+    "TransformerSeq2Seq",
+    "TransformerTagger",
+    "UniversalSeq2Seq",
+    "UniversalTagger",
+    "UpdatingRelationTransformer",
     "gamma_init",
     "layer_fan_ins",
     "with_sites",

@@ -4,6 +4,7 @@ States are `(B, N, N, D)`. In einsums `i` and `j` are nodes, `l` the pivot, `h` 
 its channel.
 """
 
+from collections.abc import Mapping
 from typing import Literal
 
 import flax.linen as nn
@@ -11,16 +12,21 @@ import jax
 import jax.numpy as jnp
 from einops import rearrange
 
-from compjax.errors import require
 from compjax.models.parts import feed_forward, norm, xavier
+from compjax.models.stack import Cache
 from compjax.ops import triangular_attention
 from compjax.ops.contraction import contract
 
 Attention = Literal["triangular", "value_ablation", "score_ablation", "flat"]
+Projections = Mapping[str, jax.Array]
 
 
 class EdgeAttention(nn.Module):
     """Attention between edges. `real_BN` is False on padding; see `triangular_attention`.
+
+    A `cache` is filled with the projections of all edges. Under the causal mask, later nodes
+    never change them, so decoding adds one node at a time: with `newest`, `x` is `(B, 2, N, D)`,
+    the edges that leave that node and those that reach it. That takes N² work, not N³.
 
     Attributes:
         heads: Attention heads.
@@ -35,27 +41,28 @@ class EdgeAttention(nn.Module):
 
     @nn.compact
     def __call__(
-        self, x: jax.Array, real_BN: jax.Array, causal_from: int | None = None
+        self,
+        x: jax.Array,
+        real_BN: jax.Array,
+        causal_from: int | None = None,
+        newest: jax.Array | None = None,
+        cache: Cache | None = None,
     ) -> jax.Array:
-        require(
-            causal_from is None or self.kind in ("triangular", "value_ablation"),
-            f"{self.kind} attention has no causal form",
-        )
-
         def project(name: str) -> jax.Array:
             y = xavier(x, x.shape[-1], name, self.bias)
             return rearrange(y, "b i j (h c) -> b i j h c", h=self.heads)
 
-        q, k, v1 = project("query"), project("key"), project("value")
-        if self.kind == "flat":
-            mixed = _flat(q, k, v1, real_BN)
-        elif self.kind == "score_ablation":
-            weights = _softmax(jnp.einsum("bilhc,bijhc->bijhl", q, k), q.shape[-1], real_BN)
-            mixed = contract("bijhl,bilhc,bljhc->bijhc", weights, v1, project("value2"))
+        second = ("value2",) if self.kind in ("triangular", "score_ablation") else ()
+        new = {name: project(name) for name in ("query", "key", "value", *second)}
+        cache = {} if cache is None else cache
+        if newest is None:
+            cache.update(new)
+            mixed = _all_edges(self.kind, new, real_BN, causal_from)
         else:
-            v2 = project("value2") if self.kind == "triangular" else jnp.ones_like(v1)
-            pivots = real_BN[:, None, :, None]
-            mixed = triangular_attention(q, k, v1, v2, pivots, causal_from=causal_from)
+            for name, y in new.items():
+                cache[name] = cache[name].at[:, newest].set(y[:, 0]).at[:, :, newest].set(y[:, 1])
+            keep_BN = real_BN & (jnp.arange(real_BN.shape[1])[None] <= newest)
+            mixed = _newest_edges(self.kind, new, cache, keep_BN[:, None, None])
         return xavier(mixed.reshape(x.shape), x.shape[-1], "out", self.bias)
 
 
@@ -70,25 +77,67 @@ class EdgeLayer(nn.Module):
 
     @nn.compact
     def __call__(
-        self, x: jax.Array, real_BN: jax.Array, causal_from: int | None = None
+        self,
+        x: jax.Array,
+        real_BN: jax.Array,
+        causal_from: int | None = None,
+        newest: jax.Array | None = None,
+        cache: Cache | None = None,
     ) -> jax.Array:
         attend = EdgeAttention(self.heads, self.bias, self.attention, name="attention")
         drop = nn.Dropout(self.dropout, deterministic=not self.train)
         h = norm(x, "attention_norm")
-        h = norm(h + drop(attend(h, real_BN, causal_from)), "mlp_norm")
+        h = norm(h + drop(attend(h, real_BN, causal_from, newest, cache)), "mlp_norm")
         return h + feed_forward(h, drop)
 
 
-def _softmax(scores: jax.Array, head_size: int, keep_BL: jax.Array) -> jax.Array:
-    lowest = jnp.finfo(scores.dtype).min
-    return jax.nn.softmax(jnp.where(keep_BL[:, None, None, None], scores * head_size**-0.5, lowest))
+def _all_edges(
+    kind: Attention, edges: Projections, real_BN: jax.Array, causal_from: int | None
+) -> jax.Array:
+    if kind in ("triangular", "value_ablation"):
+        q, k, v1 = edges["query"], edges["key"], edges["value"]
+        v2 = edges["value2"] if kind == "triangular" else jnp.ones_like(v1)
+        return triangular_attention(
+            q, k, v1, v2, real_BN[:, None, :, None], causal_from=causal_from
+        )
+    keep = real_BN[:, None, None]
+    if causal_from is not None:
+        i, j, pivot = jnp.indices(real_BN.shape[1:] * 3, sparse=True)
+        keep &= ((pivot < causal_from) | (pivot <= jnp.maximum(i, j)))[None]
+    return _attend(kind, edges, edges, edges, keep)
 
 
-def _flat(q: jax.Array, k: jax.Array, v: jax.Array, real_BN: jax.Array) -> jax.Array:
-    """One softmax over the 2N edges (i, l) and (l, j)."""
-    scores = [jnp.einsum(f"bijhc,b{edge}hc->bijhl", q, k) for edge in ("il", "lj")]
-    keep = jnp.concatenate([real_BN, real_BN], axis=1)
-    leaving, arriving = jnp.split(_softmax(jnp.concatenate(scores, -1), q.shape[-1], keep), 2, -1)
-    return jnp.einsum("bijhl,bilhc->bijhc", leaving, v) + jnp.einsum(
-        "bijhl,bljhc->bijhc", arriving, v
-    )
+def _newest_edges(
+    kind: Attention, new: Projections, edges: Projections, keep: jax.Array
+) -> jax.Array:
+    row = {name: y[:, :1] for name, y in new.items()}
+    column = {name: y[:, 1, :, None] for name, y in new.items()}
+    leaving = _attend(kind, row, row, edges, keep)[:, 0]
+    return jnp.stack([leaving, _attend(kind, column, edges, column, keep)[:, :, 0]], axis=1)
+
+
+def _attend(
+    kind: Attention, ij: Projections, il: Projections, lj: Projections, keep_BIJL: jax.Array
+) -> jax.Array:
+    """Attention for the edges `ij`, from all that share their starts (`il`) or their ends."""
+
+    def softmax(*scores: jax.Array) -> jax.Array:
+        lowest, scale = jnp.finfo(scores[0].dtype).min, ij["query"].shape[-1] ** -0.5
+        kept = [jnp.where(keep_BIJL[..., None, :], s * scale, lowest) for s in scores]
+        return jax.nn.softmax(jnp.concatenate(kept, axis=-1))
+
+    if kind == "flat":  # One softmax over the 2N edges (i, l) and (l, j).
+        scores = (
+            jnp.einsum("bijhc,bilhc->bijhl", ij["query"], il["key"]),
+            jnp.einsum("bijhc,bljhc->bijhl", ij["query"], lj["key"]),
+        )
+        leaving, arriving = jnp.split(softmax(*scores), 2, axis=-1)
+        mixed = jnp.einsum("bijhl,bilhc->bijhc", leaving, il["value"])
+        return mixed + jnp.einsum("bijhl,bljhc->bijhc", arriving, lj["value"])
+    if kind == "score_ablation":
+        weights = softmax(jnp.einsum("bilhc,bijhc->bijhl", il["query"], ij["key"]))
+    else:
+        weights = softmax(jnp.einsum("bilhc,bljhc->bijhl", il["query"], lj["key"]))
+    if kind == "value_ablation":
+        return jnp.einsum("bijhl,bilhc->bijhc", weights, il["value"])
+    return contract("bijhl,bilhc,bljhc->bijhc", weights, il["value"], lj["value2"])

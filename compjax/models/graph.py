@@ -1,11 +1,12 @@
-"""Classifiers of one query edge in a labelled graph: the Edge Transformer and its baseline.
+"""Classifiers of one query edge in a labelled graph: the Edge Transformer and its baselines.
 
 Their input is a dict: `edges` `(B, N, N)` holds labels, with 0 for no edge; `real` `(B, N)` is
 False on padding; and `query` `(B, 2)` names the two nodes whose relation is asked for.
 """
 
 import functools
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import flax.linen as nn
 import jax
@@ -14,47 +15,26 @@ from einops import rearrange
 
 from compjax.errors import require
 from compjax.models.edge_layer import Attention, EdgeLayer
-from compjax.models.parts import check_options, feed_forward, linear, norm, xavier
+from compjax.models.parts import feed_forward, head, norm, xavier
 from compjax.models.sites import Site
-from compjax.models.stack import repeat
+from compjax.models.stack import Cache, Stack
 
 Graph = Mapping[str, jax.Array]
 
 
-class GraphClassifier(nn.Module):
+class GraphClassifier(Stack):
     """What the graph models share. They map a graph to logits `(B, num_outputs)`.
 
-    Sites: `input` (the embedded edges), `final` (what the classifier reads) and `output`; unless
-    the layers are scanned, also `state_0`, `state_1`, ... after each.
+    Sites: `input` (the embedded edges), `state_0`, `state_1`, ... after each layer, `final` (what
+    the classifier reads) and `output`. See `Stack` for more options.
 
     Attributes:
         num_outputs: Classes.
         edge_labels: Edge labels, the 0 of no edge included.
-        width: Size of a state.
-        depth: Applications of a layer. A tied model's parameters do not depend on it, so
-            `model.clone(depth=12)` runs trained weights deeper.
-        heads: Attention heads.
-        tied: Whether all depths share one layer.
-        scan: Whether a tied layer runs as a loop, which compiles once but hides its sites.
-        dropout: Rate on the residual branches and inside the MLP.
     """
 
     num_outputs: int
     edge_labels: int
-    width: int = 64
-    depth: int = 6
-    heads: int = 4
-    tied: bool = True
-    scan: bool = True
-    dropout: float = 0.0
-
-    def __post_init__(self) -> None:
-        check_options(self, width=1, depth=1, heads=1)
-        require(
-            self.width % self.heads == 0,
-            f"model.width ({self.width}) is not a multiple of model.heads ({self.heads})",
-        )
-        super().__post_init__()
 
     @nn.nowrap
     def _embed(self, graph: Graph) -> jax.Array:
@@ -65,12 +45,8 @@ class GraphClassifier(nn.Module):
     @nn.nowrap
     def _classify(self, x: jax.Array) -> jax.Array:
         x = Site(name="final")(x)
-        hidden = nn.relu(linear(x, x.shape[-1], "uniform", "head_hidden", _PYTORCH_KERNEL))
-        logits = linear(hidden, self.num_outputs, "uniform", "head", _PYTORCH_KERNEL)
-        return Site(name="output")(logits)
-
-
-_PYTORCH_KERNEL = nn.initializers.variance_scaling(1 / 3, "fan_in", "uniform")
+        hidden = nn.relu(head(x, x.shape[-1], "head_hidden"))
+        return Site(name="output")(head(hidden, self.num_outputs, "head"))
 
 
 class EdgeTransformer(GraphClassifier):
@@ -83,36 +59,62 @@ class EdgeTransformer(GraphClassifier):
     attention: Attention = "triangular"
 
     @nn.compact
-    def __call__(self, graph: Graph, train: bool = False) -> jax.Array:
+    def __call__(
+        self, graph: Graph, train: bool = False, caches: Sequence[Cache] | None = None
+    ) -> jax.Array:
         layer = functools.partial(EdgeLayer, self.heads, False, self.attention, self.dropout, train)
-        x = self._embed(graph)
-        x = repeat(layer, x, graph["real"], depth=self.depth, tied=self.tied, scan=self.scan)
-        return self._classify(x[jnp.arange(len(x)), *graph["query"].T])
+        x = self._repeat(layer, self._embed(graph), graph["real"], caches=caches)
+        return self._classify(_query_edge(x, graph))
+
+    def pivots(self, graph: Graph) -> jax.Array:
+        """The query edge's attention to each pivot, `(B, depth, heads, N)`.
+
+        Call it as `model.apply(variables, graph, method="pivots")`.
+
+        Raises:
+            InputError: Unless the attention is `triangular`.
+        """
+        require(self.attention == "triangular", "only triangular attention has pivots to show")
+        caches: list[Cache] = [{} for _ in range(self.depth)]
+        self(graph, caches=caches)
+        rows, (start, end) = jnp.arange(len(graph["real"])), graph["query"].T
+        q = jnp.stack([cache["query"][rows, start] for cache in caches])
+        k = jnp.stack([cache["key"][rows, :, end] for cache in caches])
+        scores = jnp.einsum("dblhc,dblhc->bdhl", q, k) * q.shape[-1] ** -0.5
+        return jax.nn.softmax(scores, where=graph["real"][:, None, None])
 
 
 class RelationLayer(nn.Module):
-    """A post-norm block over nodes, whose keys and values are shifted by the edge between them."""
+    """A post-norm block over nodes, whose keys and values are shifted by the edge between them.
+
+    Its state is the nodes and, if it updates them, the edges. Otherwise it is given the shifts.
+    """
 
     heads: int
     dropout: float
     train: bool
 
     @nn.compact
-    def __call__(
-        self, x_BND: jax.Array, key_BNND: jax.Array, value_BNND: jax.Array, real_BN: jax.Array
-    ) -> jax.Array:
+    def __call__(self, state: Any, real_BN: jax.Array, shifts: Any = None) -> Any:
         def split(y: jax.Array) -> jax.Array:
             return rearrange(y, "... (h c) -> ... h c", h=self.heads)
 
-        width, drop = x_BND.shape[-1], nn.Dropout(self.dropout, deterministic=not self.train)
-        q = split(xavier(x_BND, width, "query"))
-        k = split(xavier(x_BND, width, "key")[:, None] + key_BNND)
-        v = split(xavier(x_BND, width, "value")[:, None] + value_BNND)
+        x, edges = state if shifts is None else (state, ())
+        key_BNND, value_BNND = shifts or _shifts(edges)
+        width, drop = x.shape[-1], nn.Dropout(self.dropout, deterministic=not self.train)
+        q = split(xavier(x, width, "query"))
+        k = split(xavier(x, width, "key")[:, None] + key_BNND)
+        v = split(xavier(x, width, "value")[:, None] + value_BNND)
         scores = jnp.einsum("bihc,bijhc->bihj", q, k) * q.shape[-1] ** -0.5
         scores = jnp.where(real_BN[:, None, None], scores, jnp.finfo(scores.dtype).min)
-        mixed = jnp.einsum("bihj,bijhc->bihc", jax.nn.softmax(scores), v).reshape(x_BND.shape)
-        x = norm(x_BND + drop(xavier(mixed, width, "out")), "attention_norm")
-        return norm(x + feed_forward(x, drop), "mlp_norm")
+        mixed = jnp.einsum("bihj,bijhc->bihc", jax.nn.softmax(scores), v).reshape(x.shape)
+        x = norm(x + drop(xavier(mixed, width, "out")), "attention_norm")
+        x = norm(x + feed_forward(x, drop), "mlp_norm")
+        if shifts is not None:
+            return x
+        ends = xavier(mixed, width, "start")[:, :, None] + xavier(mixed, width, "end")[:, None]
+        edges = norm(edges + drop(ends), "edge_norm")
+        return x, norm(edges + feed_forward(edges, drop, "edge_mlp"), "edge_mlp_norm")
 
 
 class RelationTransformer(GraphClassifier):
@@ -121,10 +123,28 @@ class RelationTransformer(GraphClassifier):
     @nn.compact
     def __call__(self, graph: Graph, train: bool = False) -> jax.Array:
         edges = self._embed(graph)
-        shifts = [xavier(edges, self.width, name) for name in ("edge_key", "edge_value")]
         layer = functools.partial(RelationLayer, self.heads, self.dropout, train)
-        x = jnp.zeros_like(edges[:, :, 0])
-        x = repeat(
-            layer, x, *shifts, graph["real"], depth=self.depth, tied=self.tied, scan=self.scan
-        )
+        x = self._repeat(layer, jnp.zeros_like(edges[:, :, 0]), graph["real"], _shifts(edges))
         return self._classify(x[jnp.arange(len(x))[:, None], graph["query"]].reshape(len(x), -1))
+
+
+class UpdatingRelationTransformer(GraphClassifier):
+    """The relation-aware baseline that also updates each edge from its two ends.
+
+    It classifies the query edge. Its `state_i` sites hold a pair: the nodes and the edges.
+    """
+
+    @nn.compact
+    def __call__(self, graph: Graph, train: bool = False) -> jax.Array:
+        edges = self._embed(graph)
+        layer = functools.partial(RelationLayer, self.heads, self.dropout, train)
+        _, edges = self._repeat(layer, (jnp.zeros_like(edges[:, :, 0]), edges), graph["real"])
+        return self._classify(_query_edge(edges, graph))
+
+
+def _shifts(edges: jax.Array) -> tuple[jax.Array, ...]:
+    return tuple(xavier(edges, edges.shape[-1], name) for name in ("edge_key", "edge_value"))
+
+
+def _query_edge(x_BNND: jax.Array, graph: Graph) -> jax.Array:
+    return x_BNND[jnp.arange(len(x_BNND)), *graph["query"].T]

@@ -11,6 +11,8 @@ from compjax.errors import at_least, require
 
 Bias = Literal["zeros", "uniform"]
 
+PYTORCH_KERNEL = nn.initializers.variance_scaling(1 / 3, "fan_in", "uniform")
+
 
 def check_options(model: nn.Module, **floors: int) -> None:
     """Checks a model's sizes against their floors, and its dropout rate."""
@@ -64,7 +66,17 @@ def xavier(x: jax.Array, features: int, name: str, bias: bool = True) -> jax.Arr
     return linear(x, features, "uniform" if bias else None, name, nn.initializers.xavier_uniform())
 
 
-def feed_forward(x: jax.Array, drop: nn.Dropout) -> jax.Array:
+def head(x: jax.Array, features: int, name: str) -> jax.Array:
+    """A dense layer initialised as in PyTorch."""
+    return linear(x, features, "uniform", name, PYTORCH_KERNEL)
+
+
+def word_table(words: int, width: int, name: str | None = "tokens") -> nn.Embed:
+    """Embeddings from N(0, 1), as in PyTorch."""
+    return nn.Embed(words, width, embedding_init=nn.initializers.normal(1.0), name=name)
+
+
+def feed_forward(x: jax.Array, drop: nn.Dropout, name: str = "mlp") -> jax.Array:
     """The ReLU MLP of four times the width, with dropout after each layer."""
-    hidden = drop(nn.relu(xavier(x, 4 * x.shape[-1], "mlp_in")))
-    return drop(xavier(hidden, x.shape[-1], "mlp_out"))
+    hidden = drop(nn.relu(xavier(x, 4 * x.shape[-1], f"{name}_in")))
+    return drop(xavier(hidden, x.shape[-1], f"{name}_out"))

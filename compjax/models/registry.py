@@ -2,8 +2,15 @@
 
 import flax.linen as nn
 
-from compjax.models.graph import EdgeTransformer, RelationTransformer
+from compjax.models.edge_sequence import EdgeSeq2Seq, EdgeTagger
+from compjax.models.graph import EdgeTransformer, RelationTransformer, UpdatingRelationTransformer
 from compjax.models.mlp import MLP
+from compjax.models.token_sequence import (
+    TransformerSeq2Seq,
+    TransformerTagger,
+    UniversalSeq2Seq,
+    UniversalTagger,
+)
 from compjax.models.transformer import Transformer
 
 MODELS: dict[str, type[nn.Module]] = {
@@ -11,4 +18,11 @@ MODELS: dict[str, type[nn.Module]] = {
     "transformer": Transformer,
     "edge": EdgeTransformer,
     "relation": RelationTransformer,
+    "relation_updating": UpdatingRelationTransformer,
+    "edge_tagger": EdgeTagger,
+    "universal_tagger": UniversalTagger,
+    "transformer_tagger": TransformerTagger,
+    "edge_seq2seq": EdgeSeq2Seq,
+    "universal_seq2seq": UniversalSeq2Seq,
+    "transformer_seq2seq": TransformerSeq2Seq,
 }

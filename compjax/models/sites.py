@@ -1,5 +1,6 @@
 """Named activation sites: places in a model where values can be read or edited."""
 
+import contextvars
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -9,6 +10,9 @@ import jax
 from compjax.errors import unknown
 
 Edit = Callable[[jax.Array], jax.Array]
+
+# True inside `with_sites`. No value can leave a scan, so models unroll their layers then.
+sites_wanted = contextvars.ContextVar("sites_wanted", default=False)
 
 
 class Site(nn.Module):
@@ -49,8 +53,12 @@ def with_sites(
                 value = values[name] = edits[name](value) if name in edits else value
             return value
 
-        with nn.intercept_methods(visit):
-            outputs = apply_fn(*args, **kwargs)
+        token = sites_wanted.set(True)
+        try:
+            with nn.intercept_methods(visit):
+                outputs = apply_fn(*args, **kwargs)
+        finally:
+            sites_wanted.reset(token)
         for name in edits.keys() - values.keys():
             raise unknown("site", name, values)
         return outputs, values

@@ -1,36 +1,79 @@
 """Depth: one layer applied again and again, or separate layers."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import flax.linen as nn
 
-from compjax.models.sites import Site
+from compjax.errors import require
+from compjax.models.parts import check_options
+from compjax.models.sites import Site, sites_wanted
+
+# What one application of a layer keeps for decoding. The layer fills it, and updates it in place.
+Cache = dict[str, Any]
 
 
-def repeat(
-    make_layer: Callable[..., nn.Module],
-    state: Any,
-    *constants: Any,
-    depth: int,
-    tied: bool,
-    scan: bool,
-) -> Any:
-    """Runs `state = layer(state, *constants)` `depth` times, inside an `nn.compact` method.
+class Stack(nn.Module, kw_only=True):
+    """The options of a model that may tie its layers.
 
-    A tied layer is named `layer`, and untied ones `layer_0`, `layer_1`, ... With `scan`, a tied
-    layer compiles once. Otherwise the state after each step is a site: `state_0`, `state_1`, ...
+    Attributes:
+        width: Size of a state.
+        depth: Applications of a layer. A tied model's parameters do not depend on it, so
+            `model.clone(depth=12)` runs trained weights deeper.
+        heads: Attention heads.
+        tied: Whether all depths share one layer.
+        scan: Whether a tied layer runs as a loop, which compiles once. `with_sites` unrolls it.
+        dropout: Rate on the residual branches.
     """
-    if tied and scan:
-        loop = nn.scan(
-            lambda layer, state, _: (layer(state, *constants), None),
-            variable_broadcast="params",
-            split_rngs={"params": False, "dropout": True},
-            length=depth,
+
+    width: int = 64
+    depth: int = 6
+    heads: int = 4
+    tied: bool = True
+    scan: bool = True
+    dropout: float = 0.0
+
+    def __post_init__(self) -> None:
+        check_options(self, width=1, depth=1, heads=1)
+        require(
+            self.width % self.heads == 0,
+            f"model.width ({self.width}) is not a multiple of model.heads ({self.heads})",
         )
-        return loop(make_layer(name="layer"), state, None)[0]
-    shared = make_layer(name="layer") if tied else None
-    for i in range(depth):
-        layer = shared or make_layer(name=f"layer_{i}")
-        state = Site(name=f"state_{i}")(layer(state, *constants))
-    return state
+        super().__post_init__()
+
+    @nn.nowrap
+    def _options(self) -> dict[str, Any]:
+        """The fields above, to pass on to an encoder or a decoder."""
+        return {name: getattr(self, name) for name in _OPTIONS}
+
+    @nn.nowrap
+    def _repeat(
+        self,
+        make_layer: Callable[..., nn.Module],
+        state: Any,
+        *constants: Any,
+        caches: Sequence[Cache] | None = None,
+    ) -> Any:
+        """Runs `state = layer(state, *constants)` at each depth, inside an `nn.compact` method.
+
+        A tied layer is named `layer`, and untied ones `layer_0`, `layer_1`, ... The state after
+        each is a site: `state_0`, `state_1`, ... With `caches`, the layer at each depth is given
+        its own as `cache=`.
+        """
+        if self.tied and self.scan and caches is None and not sites_wanted.get():
+            loop = nn.scan(
+                lambda layer, state, _: (layer(state, *constants), None),
+                variable_broadcast="params",
+                split_rngs={"params": False, "dropout": True},
+                length=self.depth,
+            )
+            return loop(make_layer(name="layer"), state, None)[0]
+        shared = make_layer(name="layer") if self.tied else None
+        for i in range(self.depth):
+            layer = shared or make_layer(name=f"layer_{i}")
+            cache = {} if caches is None else {"cache": caches[i]}
+            state = Site(name=f"state_{i}")(layer(state, *constants, **cache))
+        return state
+
+
+_OPTIONS = ("width", "depth", "heads", "tied", "scan", "dropout")

@@ -1,87 +1,16 @@
-"""A Transformer over token ids: post-norm or GPT-2 style.
-
-Shape letters: B batch, L length, Q query positions (L, or only the last), D width,
-H heads, C head size.
-"""
+"""A Transformer over token ids `(B, L)`: post-norm or GPT-2 style."""
 
 from typing import Literal
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
-from einops import rearrange
 
 from compjax.errors import require
-from compjax.models.activations import ACTIVATIONS, Activation
+from compjax.models.activations import Activation
+from compjax.models.blocks import Block, View
 from compjax.models.parts import Bias, check_options, linear, norm
 from compjax.models.sites import Site
-
-
-class Attention(nn.Module):
-    """Multi-head attention of the last Q positions over all L."""
-
-    heads: int
-    head_size: int
-    bias: Bias | None
-    causal: bool
-
-    @nn.compact
-    def __call__(self, x_BQD: jax.Array, context_BLD: jax.Array) -> jax.Array:
-        def project(x: jax.Array, name: str) -> jax.Array:
-            y = linear(x, self.heads * self.head_size, self.bias, name)
-            return rearrange(y, "b l (h c) -> b l h c", h=self.heads)
-
-        q_BQHC = project(x_BQD, "query")
-        k_BLHC, v_BLHC = project(context_BLD, "key"), project(context_BLD, "value")
-        scores = jnp.einsum("bqhc,blhc->bhql", q_BQHC, k_BLHC) * self.head_size**-0.5
-        if self.causal:
-            queries, length = scores.shape[-2:]
-            visible = jnp.tri(queries, length, length - queries, dtype=bool)
-            scores = jnp.where(visible[None, None], scores, jnp.finfo(scores.dtype).min)
-        weights = Site(name="weights")(jax.nn.softmax(Site(name="scores")(scores)))
-        mixed = rearrange(jnp.einsum("bhql,blhc->bqhc", weights, v_BLHC), "b q h c -> b q (h c)")
-        return Site(name="output")(linear(mixed, x_BQD.shape[-1], self.bias, "out"))
-
-
-class FeedForward(nn.Module):
-    """The position-wise two-layer MLP."""
-
-    width: int
-    activation: Activation
-    bias: Bias | None
-
-    @nn.compact
-    def __call__(self, x: jax.Array) -> jax.Array:
-        hidden = ACTIVATIONS[self.activation](linear(x, self.width, self.bias, "in"))
-        hidden = Site(name="hidden")(hidden)
-        return Site(name="output")(linear(hidden, x.shape[-1], self.bias, "out"))
-
-
-class Block(nn.Module):
-    """Attention and an MLP on a residual stream, computed for the last `queries` positions."""
-
-    heads: int
-    head_size: int
-    mlp_width: int
-    norm: str
-    activation: Activation
-    bias: Bias | None
-    causal: bool
-    dropout: float
-
-    @nn.compact
-    def __call__(self, h_BLD: jax.Array, queries: int, train: bool) -> jax.Array:
-        attend = Attention(self.heads, self.head_size, self.bias, self.causal, name="attention")
-        mlp = FeedForward(self.mlp_width, self.activation, self.bias, name="mlp")
-        drop = nn.Dropout(self.dropout, deterministic=not train)
-        h = h_BLD[:, -queries:]
-        if self.norm == "post":
-            h = Site(name="middle")(norm(h + drop(attend(h, h_BLD)), "attention_norm"))
-            return Site(name="output")(norm(h + drop(mlp(h)), "mlp_norm"))
-        normed = norm(h_BLD, "attention_norm")
-        context = h_BLD if self.norm == "pre_query" else normed
-        h = Site(name="middle")(h + drop(attend(normed[:, -queries:], context)))
-        return Site(name="output")(h + drop(mlp(norm(h, "mlp_norm"))))
 
 
 class Transformer(nn.Module):
@@ -154,15 +83,16 @@ class Transformer(nn.Module):
                 heads=self.heads,
                 head_size=self.head_size or self.width // self.heads,
                 mlp_width=self.mlp_width or 2 * self.width,
-                norm=self.norm,
+                layout=self.norm,
                 activation=self.activation,
                 bias=self.bias_init if self.bias else None,
-                causal=self.causal,
                 dropout=self.dropout,
+                train=train,
                 name=f"block_{i}",
             )
-            only_last = self.readout == "last" and i == self.depth - 1
-            h = block(h, 1 if only_last else length, train)
+            queries = 1 if self.readout == "last" and i == self.depth - 1 else length
+            visible = jnp.tri(queries, length, length - queries, dtype=bool)[None, None]
+            h = block(h, View(visible if self.causal else None), last=queries)
         if self.readout == "last":
             h = h[:, -1]
         h = Site(name="final")(h if self.norm == "post" else norm(h, "final_norm"))

@@ -47,6 +47,7 @@ def default_fields() -> dict[str, dict[str, Any]]:
         "train": {
             "steps": 1000,
             "batch_size": 64,  # The size of the training set, or more, means full batch.
+            "buckets": 4,  # The most batch shapes, for a task whose rows differ in length.
             "checkpoint_every": 500,  # 0: none but checkpoint.log_spaced.
             "matmul_precision": "highest",  # or "high" or "default": faster on accelerators
         },

@@ -64,6 +64,7 @@ def write_report(
         name=root.name,
         manifest=manifest,
         subjects=dict.fromkeys(f"{g.model['name']} on {g.task['name']}" for g in manifest.groups),
+        notes=dict.fromkeys(note for g in manifest.groups for note in g.task.get("notes", ())),
         statuses=results.status.value_counts().to_dict(),
         has_phases=any(panel.phases for panel in panels),
         hidden_panels=max(0, len(panels) - _MOST_CURVE_PANELS),

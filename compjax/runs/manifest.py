@@ -25,7 +25,7 @@ class GroupRecord:
     Attributes:
         values: The group's value on each of `grid.axes`.
         settings: Each resolved config field that affects results, by dotted path.
-        task: `name`, `builtin`, `fingerprint`, `rows`, `metrics`, `headline` and `phases`.
+        task: `name`, `builtin`, `fingerprint`, `notes`, `rows`, `metrics`, `headline`, `phases`.
         model: `name`, `builtin`, `options` and `parameters` (how many are trained).
         given: Fingerprints of the `initial` and `frozen` weights; whether `optimizer` was given.
         program: A digest of the traced programs, if the user's own code is part of them.

@@ -1,14 +1,12 @@
 """Relation composition: given a chain of relations, name the one between its ends."""
 
-import functools
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
 from compjax.errors import require
+from compjax.tasks.graphs import graph_task
 from compjax.tasks.phases import Phases
-from compjax.tasks.supervised import Classification, Supervised
 from compjax.tasks.task import Task
 
 
@@ -25,9 +23,8 @@ def relations_task(
 
     `train` has chains of 1 to `train_hops` relations; without the single ones no relation says
     anything about a label, and training can stall at chance. `id` has chains of the longest
-    length that are not in `train`, and `ood` longer ones,
-    with `ood_accuracy_k5`, ... for each length. Each
-    split is `(graph, label)`, in the form that the graph models take, with nodes in random order.
+    length that are not in `train`, and `ood` longer ones, with `ood_accuracy_k5`, ... for each
+    length. Nodes are in random order.
 
     Args:
         sides: Of the polygon. Relation `r + sides * f` maps corner x to `r + (-1)**f * x`; its
@@ -62,27 +59,15 @@ def relations_task(
         "id": [draw(train_hops, 4 * test_rows_per_hop, held_out=True)],
         "ood": [draw(k, test_rows_per_hop) for k in range(train_hops + 1, test_hops + 1)],
     }
-    functions = Supervised(Classification(relations))
-    return Task(
-        splits={name: _graphs(rng, groups, sides) for name, groups in chains.items()},
-        loss=functions.loss,
-        evaluate=functions.evaluate,
-        summarize=functools.partial(_accuracy_by_length, range(train_hops + 1, test_hops + 1)),
+    return graph_task(
+        {name: _graphs(rng, groups, sides) for name, groups in chains.items()},
+        relations,
+        relations,
+        range(train_hops + 1, test_hops + 1),
         headline="ood_accuracy",
         phases=Phases(id_chance=1 / relations, ood_chance=1 / relations),
-        sizes={"num_outputs": relations, "edge_labels": relations + 1},
         name="relations",
     )
-
-
-def _accuracy_by_length(
-    lengths: range, values: Mapping[str, np.ndarray], rows: Any
-) -> dict[str, float]:
-    real = rows[0]["real"]
-    if real.shape[1] <= lengths.start:  # Only `ood` has room for these chains.
-        return {}
-    right = {k: values["accuracy"][real.sum(axis=1) == k + 1] for k in lengths}
-    return {f"accuracy_k{k}": r.mean() if len(r) else np.nan for k, r in right.items()}
 
 
 def _compose(chains: np.ndarray, sides: int) -> np.ndarray:
@@ -105,4 +90,5 @@ def _graphs(rng: np.random.Generator, groups: list[np.ndarray], sides: int) -> A
         parts["real"].append(np.tile(np.arange(nodes) <= hops, (rows, 1)))
         parts["query"].append(path[:, [0, -1]])
     graph = {name: np.concatenate(arrays) for name, arrays in parts.items()}
-    return graph, np.concatenate([_compose(chains, sides) for chains in groups])
+    labels = np.concatenate([_compose(chains, sides) for chains in groups])
+    return graph, labels, graph["real"].sum(axis=1) - 1

@@ -3,13 +3,15 @@
 import dataclasses
 import functools
 import operator
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, Literal, NamedTuple, Protocol
 
+import flax.linen as nn
 import jax
 import numpy as np
 
 from compjax.errors import blame, require, unknown
+from compjax.tasks.padding import Padding
 from compjax.tasks.phases import Phases
 from compjax.tasks.rows import as_rows, count_rows, fingerprint
 from compjax.tasks.supervised import Metric, supervised_fields
@@ -56,6 +58,10 @@ class BoundModel(Protocol):
     """One member's model, with its weights, mode and random streams in place."""
 
     @property
+    def module(self) -> nn.Module:
+        """The Linen module itself."""
+
+    @property
     def params(self) -> dict[str, Any]:
         """The whole `params` collection, frozen parameters included."""
 
@@ -88,12 +94,16 @@ class Task:
         headline: The results column that the diagram shows when there are no phases; by
             default the last.
         phases: The phase thresholds, if the task has them.
-        sizes: `num_outputs`, `vocab_size` and `max_length`, where built-in models need them.
+        sizes: Options of built-in models that the data implies, such as `num_outputs`.
         components: Split to component name to one value per row, where examples have parts.
         row_ids: Split to one id per row, for the predictions. By default, positions from 0.
         sample_rows: How many rows of a sampled split are evaluated. They are drawn once, from a
             fixed key, and are the same for every member.
         name: Shown in the report.
+        padding: How rows of unequal length are padded, if they should be batched by length.
+        renames: Other names for metrics, as in `{"test_accuracy": "accuracy"}`.
+        notes: What a user should know of the data. A sweep prints them, and the report shows them.
+        vocabularies: For each kind of id in the rows and predictions, what each id stands for.
 
     Raises:
         InputError: If `train` is missing, or a split is empty, ragged or not finite.
@@ -112,6 +122,10 @@ class Task:
     row_ids: Mapping[str, Any] = dataclasses.field(default_factory=dict)
     sample_rows: int = 1024
     name: str = "custom"
+    padding: Padding | None = None
+    renames: Mapping[str, str] = dataclasses.field(default_factory=dict)
+    notes: Sequence[str] = ()
+    vocabularies: Mapping[str, Sequence[str]] = dataclasses.field(default_factory=dict)
 
     def __post_init__(self) -> None:
         require("train" in self.splits, "a task needs a split named 'train'")

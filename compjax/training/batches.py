@@ -4,8 +4,11 @@ A member's batch is computed from its salt and the step. So nothing of size memb
 exists, and there is no iterator to save.
 """
 
+from collections.abc import Sequence
+
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 # An index stays where it is, or keeps its distance to another, with probability 2**-rounds.
 _ROUNDS = 24
@@ -23,6 +26,19 @@ def batch_indices(salt: jax.Array, step: jax.Array, rows: int, batch_size: int) 
     epoch, slot = jnp.divmod(step.astype(jnp.uint32), jnp.uint32(rows // batch_size))
     positions = slot * batch_size + jnp.arange(batch_size, dtype=jnp.uint32)
     return _permute(positions, _mix(salt ^ _mix(epoch)), rows).astype(jnp.int32)
+
+
+def bucket_at(step: jax.Array, batches: Sequence[int]) -> tuple[jax.Array, jax.Array]:
+    """The bucket that a step draws from, and how many steps of that bucket's own it stands for.
+
+    An epoch takes each bucket's `batches` in a shuffled order. The order has no salt: were it a
+    member's own, `vmap` would run every bucket at every step.
+    """
+    starts = np.cumsum([0, *batches], dtype=np.uint32)
+    epoch, slot = jnp.divmod(step.astype(jnp.uint32), starts[-1])
+    slot = _permute(slot, _mix(epoch), int(starts[-1]))
+    bucket = (slot >= starts[1:]).sum()
+    return bucket, epoch * jnp.diff(starts)[bucket] + slot - jnp.asarray(starts)[bucket]
 
 
 def _permute(index: jax.Array, salt: jax.Array, size: int) -> jax.Array:

@@ -11,7 +11,6 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from compjax.tasks.rows import take_rows
 from compjax.training.devices import core_count
-from compjax.training.evaluation import batch_size_for
 from compjax.training.learner import Learner, State
 from compjax.training.plan import Plan
 
@@ -76,9 +75,9 @@ class Engine:
 
             submit(self.advance, *common, step, step)
             submit(self.init, values, self.learner.initial)
-            for split, rows in self.learner.task.rows.items():
-                batch = take_rows(rows, np.zeros(batch_size_for(self.learner, split), int))
-                submit(self.evaluate[split], *common, step, batch, step)
+            for split, program in self.evaluate.items():
+                for batch in self.learner.batcher.examples(split):
+                    submit(program, *common, step, batch, step)
             for job in jobs.values():
                 job.result()
 

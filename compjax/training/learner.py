@@ -19,9 +19,11 @@ from compjax.models.calling import (
     random_streams,
     unflatten,
 )
-from compjax.tasks.rows import take_rows
+from compjax.tasks.rows import count_rows, take_rows
 from compjax.tasks.task import Context, Evaluate, Hyper, Task
-from compjax.training.batches import batch_indices
+from compjax.training.batches import batch_indices, bucket_at
+from compjax.training.buckets import Buckets
+from compjax.training.evaluation import Batcher
 from compjax.training.settings import Settings
 
 Values = Mapping[str, jax.Array]
@@ -50,9 +52,9 @@ class State(NamedTuple):
 
 
 class Shared(NamedTuple):
-    """What all members read: the training rows (None if sampled) and the frozen parameters."""
+    """What all members read: the training rows by bucket (none if sampled), and frozen weights."""
 
-    data: Any
+    data: tuple[Any, ...]
     frozen: dict[str, Any]
 
 
@@ -105,11 +107,24 @@ class Learner:
     initial: dict[str, Any]
     frozen: dict[str, Any]
 
+    @functools.cached_property
+    def buckets(self) -> Buckets:
+        """How the training rows are batched by length."""
+        train = self.settings.train
+        rows = [self.task.rows["train"]]
+        return Buckets.choose(self.task.padding, rows, train.buckets, train.batch_size)
+
+    @functools.cached_property
+    def batcher(self) -> Batcher:
+        """How the splits are batched for evaluation."""
+        return Batcher(self.task, self.settings.eval.batch_size, self.settings.train.buckets)
+
     @property
     def shared(self) -> Shared:
         """The shared arrays, on the host."""
         train = self.task.splits["train"]
-        return Shared(None if callable(train) else train, self.frozen)
+        buckets = () if callable(train) else self.buckets.sort(train).values()
+        return Shared(tuple(bucket.rows for bucket in buckets), self.frozen)
 
     @property
     def example(self) -> Any:
@@ -142,9 +157,9 @@ class Learner:
         salt = jax.random.bits(_key(values, _ORDER), dtype=jnp.uint32)
 
         def body(step: jax.Array, state: State) -> State:
-            return self._update(
-                state, values, shared, step, self._batch(values, shared, step, salt)
-            )
+            gradient = functools.partial(self._gradient, state, values, shared, step)
+            loss, model_state, grads = self._on_batch(gradient, values, shared, step, salt)
+            return self._update(state, values, step, loss, model_state, grads)
 
         with jax.default_matmul_precision(self.settings.train.matmul_precision):
             state = jax.lax.fori_loop(start, stop, body, state)
@@ -177,18 +192,33 @@ class Learner:
             return drawn
         return jax.tree.map(functools.partial(jnp.where, jnp.isnan(gamma)), own, drawn)
 
-    def _batch(self, values: Values, shared: Shared, step: jax.Array, salt: jax.Array) -> Any:
+    def _on_batch(
+        self,
+        function: Callable[[Any], Any],
+        values: Values,
+        shared: Shared,
+        step: jax.Array,
+        salt: jax.Array,
+    ) -> Any:
+        """`function(batch)` on this step's batch. Only the step's own bucket is computed."""
         size = self.settings.train.batch_size
-        if shared.data is None:
-            return self.task.splits["train"](jax.random.fold_in(_key(values, _SAMPLE), step), size)
-        rows = self.task.size("train")
-        if size >= rows:
-            return shared.data
-        return take_rows(shared.data, batch_indices(salt, step, rows, size))
+        if not shared.data:
+            key = jax.random.fold_in(_key(values, _SAMPLE), step)
+            return function(self.task.splits["train"](key, size))
 
-    def _update(
+        def on_bucket(rows: Any, turn: jax.Array) -> Any:
+            if size < count_rows(rows):
+                rows = take_rows(rows, batch_indices(salt, turn, count_rows(rows), size))
+            return function(rows)
+
+        if len(shared.data) == 1:
+            return on_bucket(shared.data[0], step)
+        bucket, turn = bucket_at(step, [count_rows(rows) // size for rows in shared.data])
+        return jax.lax.switch(bucket, [functools.partial(on_bucket, r) for r in shared.data], turn)
+
+    def _gradient(
         self, state: State, values: Values, shared: Shared, step: jax.Array, batch: Any
-    ) -> State:
+    ) -> tuple[jax.Array, dict[str, Any], dict[str, Any]]:
         key = jax.random.fold_in(_key(values, _STEP), step)
 
         def objective(params: dict[str, Any]) -> tuple[jax.Array, dict[str, Any]]:
@@ -197,6 +227,17 @@ class Learner:
             return jnp.mean(self.task.loss(model, batch, context)), model.state
 
         (loss, model_state), grads = jax.value_and_grad(objective, has_aux=True)(state.params)
+        return loss, model_state, grads
+
+    def _update(
+        self,
+        state: State,
+        values: Values,
+        step: jax.Array,
+        loss: jax.Array,
+        model_state: dict[str, Any],
+        grads: dict[str, Any],
+    ) -> State:
         optimizer = self.optimizer(Hyper(values))
         updates, opt_state = optimizer.update(grads, state.opt_state, state.params)
         params = optax.apply_updates(state.params, updates)

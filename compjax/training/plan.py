@@ -6,6 +6,7 @@ the compiled program. A *block* is the slabs that are in memory together and tak
 
 import dataclasses
 import math
+from collections.abc import Mapping
 
 from compjax.errors import InputError
 from compjax.training.devices import Hardware
@@ -25,6 +26,7 @@ class Footprint:
         evaluation: The temporaries of an evaluation batch.
         shared: The data and given weights, held once per device for all members.
         convolves: Whether the step has convolutions.
+        longest: For `train` and `eval`, the length of the longest row, if lengths differ.
     """
 
     state: int
@@ -32,6 +34,7 @@ class Footprint:
     evaluation: int
     shared: int
     convolves: bool = False
+    longest: Mapping[str, int] = dataclasses.field(default_factory=dict)
 
     @property
     def working(self) -> int:
@@ -98,12 +101,20 @@ def _cached_chunk(footprint: Footprint, hardware: Hardware) -> int:
 
 
 def _too_large(chunk: int, needed: int, footprint: Footprint, hardware: Hardware) -> InputError:
+    batch = "eval" if footprint.evaluation > footprint.training else "train"
+    longest = footprint.longest.get(batch)
     remedy = "lower execution.chunk"
     if chunk == 1:
-        batch = "eval" if footprint.evaluation > footprint.training else "train"
-        remedy = f"shrink the model, the data or {batch}.batch_size"
+        remedy = (
+            f"shrink the model, the {'longest rows' if longest else 'data'} or {batch}.batch_size"
+        )
     return InputError(
         f"{'one member needs' if chunk == 1 else f'a chunk of {chunk} members needs'} about "
-        f"{needed / 1e9:.3g} GB of memory, but {hardware.memory / 1e9:.3g} GB can be used; "
-        f"{remedy}, or raise execution.memory_gb if there is more"
+        f"{_gigabytes(needed)} of memory{f' for rows of length {longest}' if longest else ''}, "
+        f"but {_gigabytes(hardware.memory)} can be used; {remedy}, or raise execution.memory_gb "
+        "if there is more"
     )
+
+
+def _gigabytes(size: int) -> str:
+    return f"{size / 1e9:,.0f} GB" if size >= 1e11 else f"{size / 1e9:.3g} GB"

@@ -10,7 +10,7 @@ from compjax.models.calling import flatten, unflatten
 from compjax.runs.checkpoints import Part, Stack
 from compjax.tasks.rows import take_rows
 from compjax.training.engine import Engine
-from compjax.training.evaluation import PerExample, batch_size_for, per_example
+from compjax.training.evaluation import PerExample
 from compjax.training.grid import as_arrays
 from compjax.training.learner import State, is_key
 
@@ -81,9 +81,9 @@ class Population:
                 yield {name: take_rows(values, row) for name, values in slab.items()}
 
     def _evaluate(self, slab: int, split: str, rows: Any, step: int) -> PerExample:
-        program, size = self.engine.evaluate[split], batch_size_for(self.engine.learner, split)
+        program, batcher = self.engine.evaluate[split], self.engine.learner.batcher
         args = self.states[slab], self.values[slab], self.engine.shared, np.int32(step)
-        return per_example(lambda batch, index: program(*args, batch, index), rows, size)
+        return batcher.per_example(lambda batch, index: program(*args, batch, index), rows)
 
     def _into_slabs(self, tree: Any) -> list[Any]:
         slab = self.engine.plan.slab

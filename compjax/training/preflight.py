@@ -11,13 +11,13 @@ import numpy as np
 from jax.extend.core import Jaxpr
 
 from compjax.errors import InputError, blame, require, unknown
-from compjax.models.calling import flatten, init_variables
+from compjax.models.calling import flatten, init_variables, merge
 from compjax.models.layers import ids_out_of_range
 from compjax.runs.results import RESERVED_COLUMNS
 from compjax.tasks import Phases
 from compjax.tasks.rows import count_rows, take_rows
 from compjax.training import jaxprs
-from compjax.training.evaluation import batch_size_for, summarize
+from compjax.training.evaluation import summarize
 from compjax.training.grid import TRACED_AXES, as_arrays
 from compjax.training.learner import Learner, State, is_key
 from compjax.training.plan import Footprint
@@ -85,6 +85,7 @@ def preflight(learner: Learner, member: Mapping[str, Any]) -> Traced:
         convolves=any(
             eqn.primitive.name == "conv_general_dilated" for eqn in jaxprs.equations(program.jaxpr)
         ),
+        longest={"train": learner.buckets.limits[-1], "eval": learner.batcher.longest},
     )
     return Traced(state, footprint, jaxprs.digest(programs), columns, phases, unused)
 
@@ -95,21 +96,23 @@ def _trace_evaluations(
     """Each split's evaluation program, and the names of all their metrics."""
     task, shared, step = learner.task, learner.shared, np.int32(0)
     columns: list[str] = []
-    evaluations = []
+    evaluations: dict[Any, tuple[Any, Any]] = {}
     for split, rows in task.rows.items():
-        size = batch_size_for(learner, split)
-        batch = take_rows(rows, np.arange(size) % count_rows(rows))
         evaluate = functools.partial(learner.evaluate, task.evaluator(split))
         with blame(f"the evaluation of split {split!r} failed"):
-            traced, shapes = jax.make_jaxpr(evaluate, return_shape=True)(
-                state, values, shared, step, batch, step
-            )
-            _check_per_example(split, shapes, size)
+            for batch in learner.batcher.examples(split):
+                key = task.evaluator(split), str(jax.tree.map(np.shape, batch))
+                if key not in evaluations:
+                    trace = jax.make_jaxpr(evaluate, return_shape=True)
+                    evaluations[key] = trace(state, values, shared, step, batch, step)
+                shapes = evaluations[key][1]
+                _check_per_example(split, shapes, count_rows(batch))
             # Only the names matter, so the values are stand-ins.
-            ones = {name: np.ones(value.shape, value.dtype) for name, value in shapes.items()}
-            columns += summarize(task, split, ones, batch)
-        evaluations.append(traced.jaxpr)
-    return evaluations, columns
+            ones = {
+                n: np.ones((task.size(split), *v.shape[1:]), v.dtype) for n, v in shapes.items()
+            }
+            columns += summarize(task, split, ones, rows)
+    return [traced.jaxpr for traced, _ in evaluations.values()], columns
 
 
 def _unused(
@@ -139,7 +142,7 @@ def _traced_values_hint() -> Iterator[None]:
 
 
 def _check_model(learner: Learner) -> None:
-    task, model = learner.task, learner.model
+    model = learner.model
     with blame("the task's inputs function failed on a batch"):
         example = learner.example
     shapes = jax.tree.map(np.shape, example)
@@ -170,15 +173,26 @@ def _check_model(learner: Learner) -> None:
         "the model has no parameter to train; give it one, or freeze fewer",
     )
 
-    if any(path.endswith("/embedding") for path in own):
-        batches = (task.inputs(take_rows(rows, _extreme_rows(rows))) for rows in task.rows.values())
-        with blame(f"the model {type(model).__name__} failed on a split's inputs"):
-            outside = ids_out_of_range(model, batches)
-        for table, token, size in outside:
-            raise InputError(
-                f"token id {token} is out of range for the model's embedding {table!r}, which has "
-                f"ids 0 to {size - 1}; enlarge it, renumber them, or pass quantities as floats"
-            )
+
+def check_ids(learner: Learner, state: State) -> None:
+    """Checks that the model's embeddings have a row for every id in the data.
+
+    Unlike `preflight` it computes something, so it comes after the check on memory.
+
+    Raises:
+        InputError: With the first id that has none.
+    """
+    task, model = learner.task, learner.model
+    if not any(path.endswith("embedding") for path in flatten(merge(state.params, learner.frozen))):
+        return
+    batches = (task.inputs(take_rows(rows, _extreme_rows(rows))) for rows in task.rows.values())
+    with blame(f"the model {type(model).__name__} failed on a split's inputs"):
+        outside = ids_out_of_range(model, batches)
+    for table, token, size in outside:
+        raise InputError(
+            f"token id {token} is out of range for the model's embedding {table!r}, which has "
+            f"ids 0 to {size - 1}; enlarge it, renumber them, or pass quantities as floats"
+        )
 
 
 def _extreme_rows(rows: Any) -> np.ndarray:

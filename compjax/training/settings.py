@@ -27,11 +27,12 @@ class TrainSettings:
 
     steps: int
     batch_size: int
+    buckets: int
     checkpoint_every: int
     matmul_precision: Literal["default", "high", "highest"]
 
     def __post_init__(self) -> None:
-        at_least("train", self, steps=1, batch_size=1, checkpoint_every=0)
+        at_least("train", self, steps=1, batch_size=1, buckets=1, checkpoint_every=0)
         require(self.steps < 2**31, f"train.steps must be below 2**31, not {self.steps}")
 
 

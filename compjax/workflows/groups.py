@@ -165,6 +165,7 @@ class _Builder:
                 "builtin": given.task is None,
                 "name": task.name,
                 "fingerprint": task.fingerprint,
+                "notes": list(task.notes),
                 "rows": {split: task.size(split) for split in task.rows},
                 "metrics": traced.metrics,
                 "headline": task.headline or traced.metrics[-1],

@@ -20,6 +20,7 @@ from compjax.training.grid import Grid
 from compjax.training.interrupts import StopRequest
 from compjax.training.learner import OptimizerFactory
 from compjax.training.plan import Plan, choose_plan
+from compjax.training.preflight import check_ids
 from compjax.training.resume import starting_points
 from compjax.training.trainer import Callback, Trainer
 from compjax.workflows.describe import describe_value
@@ -80,6 +81,7 @@ def run_sweep(
     hardware = devices.detect(groups[0].learner.settings.execution)
     for group in groups:
         _plan(group, len(group.members), hardware)
+        check_ids(group.learner, group.traced.state)
 
     fields["grid"] = grid.traced | {"scalars": grid.scalars, "axes": grid.axes}
     proposed = Manifest(
@@ -123,6 +125,8 @@ def _train(
 
     with StopRequest() as stop, Display(sum(steps_left), progress) as display:
         display.note(_opening(root, len(manifest.members), len(steps_left), resumed))
+        for note in dict.fromkeys(note for group in groups for note in group.learner.task.notes):
+            display.note(note)
         trainer = Trainer(manifest, ledger, display, stop, callback)
         try:
             for group, members, starts in zip(groups, ids, points, strict=True):

@@ -4,14 +4,18 @@ import jax
 import numpy as np
 import pytest
 
-from compjax.models import EdgeTransformer, RelationTransformer, with_sites
+from compjax.models import (
+    EdgeTransformer,
+    RelationTransformer,
+    UpdatingRelationTransformer,
+    with_sites,
+)
 from compjax.models.edge_layer import EdgeAttention, EdgeLayer
 from compjax.tasks.relations import relations_task
 from compjax.tasks.rows import take_rows
-from tests.toys import assert_trees_close
+from tests.toys import assert_trees_close, random_variables
 
 ORACLE = dict(np.load(Path(__file__).parents[1] / "oracles/edge-oracle.npz"))
-KEY = jax.random.key(0)
 
 
 def dense(name, bias=True):
@@ -66,22 +70,18 @@ GRAPHS = take_rows(
 SIZES = {"num_outputs": 8, "edge_labels": 9, "width": 8, "depth": 3, "heads": 2}
 
 
-def random_variables(model):
-    rng, shapes = np.random.default_rng(0), jax.eval_shape(model.init, KEY, GRAPHS)
-    return jax.tree.map(lambda s: rng.normal(0, 0.5, s.shape).astype("f"), shapes)
-
-
 @pytest.mark.parametrize(
     "model",
     [
         EdgeTransformer(**SIZES),
         EdgeTransformer(**SIZES, attention="flat", tied=False),
         RelationTransformer(**SIZES),
+        UpdatingRelationTransformer(**SIZES),
     ],
-    ids=["edge", "flat-untied", "relation"],
+    ids=["edge", "flat-untied", "relation", "updating"],
 )
 def test_padding_and_node_order_change_nothing(model):
-    variables, rng = random_variables(model), np.random.default_rng(1)
+    variables, rng = random_variables(model, GRAPHS), np.random.default_rng(1)
     edges, order = rng.integers(9, size=(6, 9, 9)), rng.permutation(9)
     edges[:, :5, :5] = GRAPHS["edges"]
     moved = {
@@ -96,12 +96,27 @@ def test_padding_and_node_order_change_nothing(model):
 
 @pytest.mark.parametrize("kind", [EdgeTransformer, RelationTransformer])
 def test_tied_scanned_and_untied_agree_at_a_new_depth(kind):
-    variables = random_variables(kind(**SIZES))
+    variables = random_variables(kind(**SIZES), GRAPHS)
     deeper = kind(**SIZES).clone(depth=4)
-    scanned, sites = jax.jit(with_sites(deeper.apply))(variables, GRAPHS)
-    assert set(sites) == {"input", "final", "output"}
-    unrolled, sites = jax.jit(with_sites(deeper.clone(scan=False).apply))(variables, GRAPHS)
+    scanned = jax.jit(deeper.apply)(variables, GRAPHS)
+    unrolled, sites = jax.jit(with_sites(deeper.apply))(variables, GRAPHS)
     assert "state_3" in sites
     copies = variables["params"] | {f"layer_{i}": variables["params"]["layer"] for i in range(4)}
     untied = jax.jit(deeper.clone(tied=False).apply)({"params": copies}, GRAPHS)
     assert_trees_close([unrolled, untied], [scanned, scanned], atol=1e-4)
+
+
+def test_pivots_are_the_weights_that_mix_the_query_edge():
+    model = EdgeTransformer(**SIZES)
+    variables = random_variables(model, GRAPHS)
+    pivots = jax.jit(lambda v: model.apply(v, GRAPHS, method="pivots"))(variables)
+    x = np.array(jax.jit(with_sites(model.apply))(variables, GRAPHS)[1]["state_0"])
+    layer = variables["params"]["layer"]
+    for row, ((i, j), real) in enumerate(zip(GRAPHS["query"], GRAPHS["real"], strict=True)):
+        h = (x[row] - x[row].mean(-1, keepdims=True)) / np.sqrt(
+            x[row].var(-1, keepdims=True) + 1e-5
+        )
+        h = h * layer["attention_norm"]["scale"] + layer["attention_norm"]["bias"]
+        q, k = (h @ layer["attention"][name]["kernel"] for name in ("query", "key"))
+        weights = np.exp((q[i] * k[:, j]).reshape(-1, 2, 4).sum(-1).T / 2) * real
+        np.testing.assert_allclose(pivots[row, 1], weights / weights.sum(1)[:, None], atol=1e-4)

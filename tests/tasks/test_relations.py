@@ -21,7 +21,8 @@ def test_labels_are_composed_permutations_and_id_is_unseen(sides):
     corners = np.arange(sides)
     moves = [((r + sign * corners) % sides).tolist() for sign in (1, -1) for r in range(sides)]
     found = {name: list(chains(split)) for name, split in task.splits.items()}
-    for name, (graph, labels) in task.splits.items():
+    for name, (graph, labels, hops) in task.splits.items():
+        assert hops.tolist() == [len(chain) for chain in found[name]]
         assert (graph["real"].sum(axis=1) - 1).tolist() == [len(chain) for chain in found[name]]
         for chain, label in zip(found[name], labels, strict=True):
             image = corners

@@ -1,0 +1,1 @@
+"""Loaders of public data sets, which are fetched or read from `COMPJAX_DATA`."""

@@ -1,0 +1,188 @@
+"""CLUTRR (Sinha et al., 2019): name the kinship between two people of a story's graph."""
+
+import ast
+import csv
+import functools
+import re
+import zipfile
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from compjax.errors import InputError, listing, require, unknown
+from compjax.tasks.graphs import graph_task
+from compjax.tasks.public.files import PublicFile, as_text, at_row, reading
+from compjax.tasks.task import Task
+
+_BOTH = (
+    *("aunt", "uncle", "brother", "sister", "father", "mother", "son", "daughter"),
+    *("grandfather", "grandmother", "grandson", "granddaughter"),
+)
+_IN_LAWS = ("father-in-law", "mother-in-law", "son-in-law", "daughter-in-law")
+# An edge's label is its position plus one, since 0 means no edge. A class is its position.
+EDGE_TYPES = tuple(sorted((*_BOTH, "husband", "wife")))
+TARGETS = tuple(sorted((*_BOTH, *_IN_LAWS, "nephew", "niece")))
+
+_COLUMNS = ("story_edges", "edge_types", "query_edge", "target")
+_MOST_PEOPLE = 256
+_URL = (
+    "https://drive.usercontent.google.com/download?id=1SEq_e1IVCDDzsBIBhoUQ5pOVH5kxRoZF&confirm=t"
+)
+_ARCHIVE_SHA256 = "b4029f68e555ba89dd5836d5f1d9049ca97fc54ed71ed880a5f5351f6c40228e"
+_SHA256 = {
+    "089907f8": "6b1ca22a4a48710124f15c848494db3c355373f931a6d4e09fea10b5cb569334",
+    "db9b8f04": "52571c7feb2dc628d6cd56cc9e03f2572d343fdccbbc5c7301caa02f12f1b7bd",
+}
+
+
+class _Story(NamedTuple):
+    edges: Mapping[tuple[int, int], int]
+    people: int
+    query: tuple[int, int]
+    target: int
+    hops: int
+
+
+def clutrr_task(
+    *,
+    train_set: str = "db9b8f04",
+    validation_set: str = "089907f8",
+    test: bool = True,
+    data: str | None = None,
+) -> Task:
+    """Trains on one set's short stories, and tests on its longer ones.
+
+    The test results are named `accuracy_k2`, `accuracy_k3`, ... by chain length. Row ids are
+    `FILE:ROW`, where the header is row 1.
+
+    Args:
+        train_set: The set whose `*_train.csv` is `train`, and whose `*_test.csv` are `test`.
+        validation_set: The set whose files are all `validation`. Name the training set for none.
+        test: False leaves `test` out, for tuning.
+        data: A folder of your own with `data_SET.zip`, or unpacked in `data_SET/`.
+
+    Raises:
+        InputError: If a file is missing or damaged, or a row is malformed.
+    """
+    files = _read_set(train_set, data)
+    parts = {"train": {n: s for n, s in files.items() if n.endswith("_train.csv")}}
+    if validation_set != train_set:
+        parts["validation"] = _read_set(validation_set, data)
+    if test:
+        parts["test"] = {n: s for n, s in files.items() if n.endswith("_test.csv")}
+    for split, part in parts.items():
+        require(part, f"data_{train_set} holds no file named *_{split}.csv; add one")
+    stories = {
+        split: {f"{name}:{row}": s for name, rows in part.items() for row, s in rows.items()}
+        for split, part in parts.items()
+    }
+    nodes = max(story.people for split in stories.values() for story in split.values())
+    splits = {name: _arrays(list(split.values()), nodes) for name, split in stories.items()}
+    lengths = sorted({int(k) for split in splits.values() for k in np.unique(split[2])})
+    renames = {f"test_accuracy_k{k}": f"accuracy_k{k}" for k in lengths}
+    last = list(splits)[-1]
+    headline = f"{last}_accuracy_k{splits[last][2].max()}"
+    return graph_task(
+        splits,
+        len(TARGETS),
+        len(EDGE_TYPES),
+        lengths,
+        headline=renames.get(headline, headline),
+        renames=renames,
+        row_ids={name: list(split) for name, split in stories.items()},
+        vocabularies={"edges": ("none", *EDGE_TYPES), "classes": TARGETS},
+        name="clutrr",
+    )
+
+
+def _read_set(name: str, data: str | None) -> dict[str, dict[int, _Story]]:
+    """Each CSV file's stories, by row."""
+    unpacked = Path(data or "", f"data_{name}").expanduser()
+    if data is not None and unpacked.is_dir():
+        return _read_folder(unpacked)
+    inside = f"data_emnlp_final/data_{name}.zip", _ARCHIVE_SHA256
+    path = PublicFile(f"clutrr/data_{name}.zip", _URL, _SHA256.get(name), inside).locate(data)
+    with reading(path), zipfile.ZipFile(path) as archive:
+        return _read_folder(zipfile.Path(archive))
+
+
+def _read_folder(folder: Path | zipfile.Path) -> dict[str, dict[int, _Story]]:
+    files = [file for file in folder.iterdir() if file.name.endswith(("_train.csv", "_test.csv"))]
+    files.sort(key=lambda file: [int(n) for n in re.findall(r"\d+", file.name)])
+    return {file.name: _read_file(file) for file in files}
+
+
+def _read_file(file: Path | zipfile.Path) -> dict[int, _Story]:
+    stories = {}
+    with reading(file), file.open("rb") as stream:
+        reader = csv.DictReader(as_text(stream))
+        missing = [name for name in _COLUMNS if name not in (reader.fieldnames or ())]
+        require(not missing, f"{file}, row 1: the header lacks {listing(missing)}; add it")
+        for row, cells in enumerate(reader, 2):
+            with at_row(file, row):
+                require(
+                    None not in cells and None not in cells.values(),
+                    "it has more or fewer cells than the header; repair it",
+                )
+                stories[row] = _story(*(cells[name] for name in _COLUMNS), cells.get("task_name"))
+    require(stories, f"{file} has no rows; get a new copy")
+    return stories
+
+
+@functools.lru_cache(4096)  # Many stories share a graph.
+def _story(edges: str, types: str, query: str, target: str, task: str | None) -> _Story:
+    pairs = [_pair(pair, "story_edges") for pair in _literal(edges, "story_edges")]
+    names = _literal(types, "edge_types")
+    require(
+        len(pairs) == len(names),
+        f"story_edges has {len(pairs)} entries but edge_types has {len(names)}; give one each",
+    )
+    labels: dict[tuple[int, int], int] = {}
+    for pair, name in zip(pairs, names, strict=True):
+        label = 1 + _position(name, EDGE_TYPES, "edge_types")
+        require(labels.setdefault(pair, label) == label, f"edge {pair} has two types; keep one")
+    ends, people = _pair(_literal(query, "query_edge"), "query_edge"), set().union(*pairs)
+    require(set(ends) <= people, f"query_edge {ends} names a person in no edge; repair it")
+    # `task_2.3` has 3 hops, and further edges as noise.
+    hops = re.fullmatch(r"task_\d+\.(\d{1,4})", task or "")
+    answer = _position(target.strip(), TARGETS, "target")
+    return _Story(labels, max(people) + 1, ends, answer, int(hops[1]) if hops else len(pairs))
+
+
+def _literal(cell: str, column: str) -> Any:
+    try:
+        value = ast.literal_eval(cell.strip())
+    except (ValueError, SyntaxError, TypeError, MemoryError, RecursionError):
+        value = None
+    if not isinstance(value, list | tuple):
+        raise InputError(f"{column} must be a literal list or tuple, not {cell[:60]!r}")
+    return value
+
+
+def _pair(value: Any, column: str) -> tuple[int, int]:
+    match value:
+        case [int(a), int(b)] if 0 <= a < _MOST_PEOPLE and 0 <= b < _MOST_PEOPLE:
+            return a, b
+    raise InputError(f"{column} needs pairs of numbers from 0 to {_MOST_PEOPLE - 1}, not {value!r}")
+
+
+def _position(name: Any, names: tuple[str, ...], column: str) -> int:
+    if name not in names:
+        raise unknown(f"relation in {column}:", name, names)
+    return names.index(name)
+
+
+def _arrays(stories: list[_Story], nodes: int) -> Any:
+    edges = np.zeros((len(stories), nodes, nodes), np.int8)
+    for row, story in enumerate(stories):
+        for (a, b), label in story.edges.items():
+            edges[row, a, b] = label
+    _, people, query, target, hops = zip(*stories, strict=True)
+    real = np.arange(nodes) < np.array(people)[:, None]
+    return (
+        {"edges": edges, "real": real, "query": np.array(query)},
+        np.array(target),
+        np.array(hops),
+    )

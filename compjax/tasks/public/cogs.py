@@ -1,0 +1,112 @@
+"""COGS (Kim and Linzen, 2020): sentences and their meanings, as tags or as sequences."""
+
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from compjax.errors import require
+from compjax.tasks.public.files import PublicFile, at_row, numbered_lines
+from compjax.tasks.public.logical_forms import tag_sentence
+from compjax.tasks.tagging import Tagged, tagging_task
+from compjax.tasks.task import Task
+from compjax.tasks.translation import Pair, translation_task
+
+STRUCTURAL = ("cp_recursion", "obj_pp_to_subj_pp", "pp_recursion")
+
+_URL = "https://raw.githubusercontent.com/najoungkim/COGS/165a7b6/data"
+_SHA256 = {
+    "train": "220b3804b562c0156ee986eff1bdd15c27e52142549362a64f57baf86e304c78",
+    "dev": "ab66388a309c7ac1ad210c781a6a0ce12281a9ef24619a12422a752cef61bc21",
+    "test": "68f8e51e9f6d9cd22d64efe68dd21d7ea5ba327e9a2359481030161aea757035",
+    "gen": "d013d9eee0bafc153f8decc85f42814ac97260f84964d980e1e2b84577b82361",
+}
+
+
+class _Row(NamedTuple):
+    file: Path
+    number: int
+    tokens: list[str]
+    form: str
+    case: str
+
+
+def cogs_tags_task(*, test: bool = True, data: str | None = None) -> Task:
+    """COGS as graph labelling. A sentence is right if all five tags of every token are.
+
+    The splits are `train`, `dev`, `test` and `gen`. Besides `gen_accuracy` there are
+    `gen_accuracy_lexical`, `gen_accuracy_structural` and `gen_accuracy_CASE`.
+
+    Args:
+        test: False leaves `test` and `gen` out, for tuning.
+        data: A folder of your own with `train.tsv` and the others.
+
+    Raises:
+        InputError: If a file is missing or damaged, or a row is malformed.
+    """
+    splits = _read(test, data)
+    numbers, groups = _cases(splits)
+
+    def tagged(row: _Row, split: str) -> Tagged:
+        with at_row(row.file, row.number):
+            sentence = tag_sentence(row.tokens, row.form, primitive=row.case == "primitive")
+        return sentence._replace(case=numbers[row.case] if split == "gen" else -1)
+
+    sentences = {split: [tagged(row, split) for row in rows] for split, rows in splits.items()}
+    return tagging_task(sentences, groups, name="cogs_tags", **_fields(splits))
+
+
+def cogs_task(*, test: bool = True, decode: bool = True, data: str | None = None) -> Task:
+    """COGS from sentence to logical form, with the splits and cases of `cogs_tags_task`.
+
+    Args:
+        test: False leaves `test` and `gen` out, for tuning.
+        decode: See `translation_task`.
+        data: A folder of your own with `train.tsv` and the others.
+
+    Raises:
+        InputError: If a file is missing or damaged, or a row is malformed.
+    """
+    splits = _read(test, data)
+    numbers, groups = _cases(splits)
+    pairs = {
+        split: [
+            Pair(r.tokens, r.form.split(), numbers[r.case] if split == "gen" else -1) for r in rows
+        ]
+        for split, rows in splits.items()
+    }
+    return translation_task(pairs, groups, decode=decode, name="cogs", **_fields(splits))
+
+
+def _read(test: bool, data: str | None) -> dict[str, list[_Row]]:
+    splits: dict[str, list[_Row]] = {}
+    for split in _SHA256 if test else ("train", "dev"):
+        path = PublicFile(f"cogs/{split}.tsv", f"{_URL}/{split}.tsv", _SHA256[split]).locate(data)
+        for number, line in numbered_lines(path):
+            cells = [cell.strip() for cell in line.split("\t")]
+            with at_row(path, number):
+                require(
+                    len(cells) == 3 and all(cells),
+                    "a column is missing or extra; give a sentence, a logical form and a case, "
+                    "with tabs between them",
+                )
+            splits.setdefault(split, []).append(_Row(path, number, cells[0].split(), *cells[1:]))
+    return splits
+
+
+def _cases(splits: dict[str, list[_Row]]) -> tuple[dict[str, int], dict[str, list[int]]]:
+    """The number of each case of `gen`, and the groups of them that are scored."""
+    numbers = {c: i for i, c in enumerate(sorted({row.case for row in splits.get("gen", ())}))}
+    kinds = {
+        "lexical": [i for case, i in numbers.items() if case not in STRUCTURAL],
+        "structural": [i for case, i in numbers.items() if case in STRUCTURAL],
+    }
+    return numbers, kinds | {case: [i] for case, i in numbers.items()}
+
+
+def _fields(splits: dict[str, list[_Row]]) -> dict[str, Any]:
+    return {
+        "headline": f"{list(splits)[-1]}_accuracy",
+        "row_ids": {split: [row.number for row in rows] for split, rows in splits.items()},
+        "components": {s: {"case": np.array([r.case for r in rows])} for s, rows in splits.items()},
+    }

@@ -1,0 +1,134 @@
+"""Finding a data set's files, and reading them so that a fault names its file and row."""
+
+import contextlib
+import csv
+import dataclasses
+import io
+import os
+import tarfile
+import zipfile
+import zlib
+from collections.abc import Iterator
+from pathlib import Path
+from typing import IO
+
+from compjax.errors import InputError, first_line, require
+
+_DAMAGE = (OSError, EOFError, zipfile.BadZipFile, tarfile.TarError, zlib.error, csv.Error)
+
+
+@dataclasses.dataclass(frozen=True)
+class PublicFile:
+    """One published file.
+
+    Attributes:
+        path: Where it lies under `COMPJAX_DATA`, such as `cogs/dev.tsv`.
+        url: Where it is published.
+        sha256: Of the file, if known.
+        inside: If `url` is a zip archive that holds it: its name there, and the archive's SHA-256.
+    """
+
+    path: str
+    url: str
+    sha256: str | None
+    inside: tuple[str, str] | None = None
+
+    def locate(self, folder: str | None = None) -> Path:
+        """The file in the user's own `folder`, unchecked; or under `COMPJAX_DATA`; or downloaded.
+
+        Raises:
+            InputError: If it is missing, cannot be fetched or has the wrong checksum.
+        """
+        import pooch  # Slow to import, and most sweeps need no file.
+
+        if folder is not None:
+            path = Path(folder).expanduser() / Path(self.path).name
+            require(path.is_file(), f"{path} does not exist; task.data must name its folder")
+            return path
+        root = data_root()
+        if root is None:
+            return self._download()
+        path = root / self.path
+        require(path.is_file(), f"{path} does not exist. {self._remedy(str(path))}")
+        with reading(path):
+            found = pooch.file_hash(str(path))
+        require(
+            self.sha256 in (None, found),
+            f"{path} has the wrong checksum (SHA-256 {found}, not {self.sha256}), so it is "
+            f"truncated or changed. {self._remedy('that path')} To read a changed copy, name its "
+            "folder in task.data.",
+        )
+        return path
+
+    def _download(self) -> Path:
+        import pooch
+
+        path = Path(pooch.os_cache("compjax"), self.path)
+        try:
+            if self.inside is None:
+                return Path(pooch.retrieve(self.url, self.sha256, path.name, path.parent))
+            member, sha256 = self.inside
+            archive = pooch.retrieve(self.url, sha256, "archive.zip", path.parent)
+            with zipfile.ZipFile(archive) as opened:
+                require(
+                    member in opened.namelist(),
+                    f"{self.path} is not published: {archive} has no {member}",
+                )
+                return Path(opened.extract(member, path.parent))
+        except InputError:
+            raise
+        except (OSError, ValueError) as error:
+            cause = "its checksum is wrong" if "hash" in str(error) else type(error).__name__
+            raise InputError(
+                f"{self.path} could not be downloaded ({cause}). "
+                f"{self._remedy(f'FOLDER/{self.path}')} Then set COMPJAX_DATA=FOLDER."
+            ) from error
+
+    def _remedy(self, target: str) -> str:
+        source = f"{self.inside[0]} from the archive at {self.url}" if self.inside else self.url
+        return f"Put a copy of {source} at {target}."
+
+
+def data_root() -> Path | None:
+    """The folder that `COMPJAX_DATA` names. While it is set, nothing is downloaded."""
+    root = os.environ.get("COMPJAX_DATA")
+    return Path(root).expanduser() if root else None
+
+
+@contextlib.contextmanager
+def reading(name: object) -> Iterator[None]:
+    """Reports a file that cannot be read to its end as the user's to replace."""
+    try:
+        yield
+    except UnicodeDecodeError as error:
+        raise InputError(f"{name} is not UTF-8 text; save it as UTF-8") from error
+    except _DAMAGE as error:
+        raise InputError(
+            f"{name} is truncated, damaged or unreadable ({first_line(error)}); get a new copy"
+        ) from error
+
+
+@contextlib.contextmanager
+def at_row(name: object, row: int) -> Iterator[None]:
+    """Puts the file and row before the message of an `InputError`."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{name}, row {row}: {error}") from error
+
+
+def as_text(stream: IO[bytes]) -> IO[str]:
+    """UTF-8 with or without a byte-order mark, and any line ends."""
+    return io.TextIOWrapper(stream, encoding="utf-8-sig")
+
+
+def numbered_lines(path: Path) -> list[tuple[int, str]]:
+    """The lines that are not blank, numbered from 1.
+
+    Raises:
+        InputError: If there are none.
+    """
+    with reading(path), path.open("rb") as stream:
+        lines = [(i, line.strip()) for i, line in enumerate(as_text(stream), 1) if line.strip()]
+    require(lines, f"{path} has no rows; get a new copy")
+    return lines

@@ -1,0 +1,26 @@
+"""Validation rows for data sets that publish none of the training distribution."""
+
+import collections
+from collections.abc import Mapping
+from typing import TypeVar
+
+import numpy as np
+
+from compjax.errors import require
+from compjax.tasks.tagging import Tagged
+from compjax.tasks.translation import Pair
+
+Example = TypeVar("Example", Pair, Tagged)
+
+
+def hold_out(rows: Mapping[int, Example], count: int) -> dict[str, dict[int, Example]]:
+    """`train`, and a fixed random `validation` of `count` rows whose input does not repeat."""
+    repeats = collections.Counter(tuple(example[0]) for example in rows.values())
+    single = [i for i, example in rows.items() if repeats[tuple(example[0])] == 1]
+    most = min(len(single), len(rows) - 1)
+    require(0 <= count <= most, f"task.validation_rows must be from 0 to {most}, not {count}")
+    chosen = set(np.random.default_rng(0).permutation(single)[:count].tolist())
+    splits = {"train": {i: example for i, example in rows.items() if i not in chosen}}
+    if chosen:
+        splits["validation"] = {i: rows[i] for i in sorted(chosen)}
+    return splits

@@ -1,0 +1,69 @@
+"""SCAN (Lake and Baroni, 2018): commands and the actions that they ask for."""
+
+import re
+from typing import Literal
+
+from compjax.errors import InputError
+from compjax.tasks.public.files import PublicFile, at_row, numbered_lines
+from compjax.tasks.public.holdout import hold_out
+from compjax.tasks.task import Task
+from compjax.tasks.translation import Pair, translation_task
+
+_URL = "https://raw.githubusercontent.com/brendenlake/SCAN/c4b756c"
+_FOLDERS = {"simple": "simple_split", "length": "length_split", "addprim_jump": "add_prim_split"}
+_SHA256 = {
+    "train_simple": "941bb8a088c5f53ceff12fde902dc008933cf0c4203cc672c47b5f79d73262dd",
+    "test_simple": "1fe1c8f5a19d0dc40e41bab94278f45f66f3dc415a978bd29855a23440610fc6",
+    "train_length": "b034212dc7cf87ce62f3a067dd6ad49c4d5cd18d51d615d13825516bcb1ebbc2",
+    "test_length": "0760752ed34a75116ae11dcc1ee17526b7500060da1366540730fa24894d7db3",
+    "train_addprim_jump": "e3c78485692e028eed4205e1b8b3fd0e785ef2c12d45b5b89204dadf5b239e23",
+    "test_addprim_jump": "8147ae2651422c701162e174d9d66158daa57858a26b30317ac61797118ac7a5",
+}
+
+
+def scan_task(
+    *,
+    split: Literal["simple", "length", "addprim_jump"] = "simple",
+    validation_rows: int = 500,
+    test: bool = True,
+    decode: bool = True,
+    data: str | None = None,
+) -> Task:
+    """One of SCAN's splits, as `train`, `validation` and `test`. Row ids are line numbers.
+
+    Args:
+        split: `simple` is random, `length` tests longer outputs, and `addprim_jump` shows `jump`
+            only alone.
+        validation_rows: Training rows set aside, among those that do not repeat; 0 for none.
+        test: False leaves `test` out, for tuning.
+        decode: See `translation_task`.
+        data: A folder of your own with `tasks_train_SPLIT.txt` and `tasks_test_SPLIT.txt`.
+
+    Raises:
+        InputError: If a file is missing or damaged, or a row is malformed.
+    """
+    splits = hold_out(_read("train", split, data), validation_rows)
+    if test:
+        splits["test"] = _read("test", split, data)
+    return translation_task(
+        {name: list(pairs.values()) for name, pairs in splits.items()},
+        decode=decode,
+        headline=f"{list(splits)[-1]}_accuracy",
+        row_ids={name: list(pairs) for name, pairs in splits.items()},
+        name="scan",
+    )
+
+
+def _read(part: str, split: str, data: str | None) -> dict[int, Pair]:
+    name = f"tasks_{part}_{split}.txt"
+    file = PublicFile(
+        f"scan/{name}", f"{_URL}/{_FOLDERS[split]}/{name}", _SHA256[f"{part}_{split}"]
+    )
+    path, pairs = file.locate(data), {}
+    for number, line in numbered_lines(path):
+        with at_row(path, number):
+            match = re.fullmatch(r"IN:\s+(\S.*?)\s+OUT:\s+(\S.*)", line)
+            if match is None:
+                raise InputError(f"write it as 'IN: command OUT: actions', not {line[:60]!r}")
+        pairs[number] = Pair(match[1].split(), match[2].split())
+    return pairs

@@ -1,0 +1,135 @@
+"""From one sequence of words to another, scored by exact match."""
+
+import dataclasses
+import functools
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+
+from compjax.errors import require
+from compjax.ops.decoding import PAD, UNKNOWN, greedy_decode
+from compjax.tasks.groups import accuracy_by_group
+from compjax.tasks.padding import Padding
+from compjax.tasks.task import Task
+from compjax.tasks.vocabulary import Vocabulary, Words
+
+
+class Pair(NamedTuple):
+    """One example, with the number of the group that it is also scored in."""
+
+    source: Words
+    target: Words
+    case: int = -1
+
+
+def translation_task(
+    splits: Mapping[str, Sequence[Pair]],
+    groups: Mapping[str, Sequence[int]] | None = None,
+    *,
+    decode: bool = True,
+    longest_output: int | None = None,
+    notes: Sequence[str] = (),
+    **fields: Any,
+) -> Task:
+    """A task for the encoder-decoders. A split is `({"source": ids, "target": ids}, case)`.
+
+    Both sides share a vocabulary and end with its end mark. `accuracy` is the share of rows that
+    greedy decoding gets wholly right, end mark included.
+
+    Args:
+        splits: The examples.
+        groups: Name to case numbers; each adds `accuracy_NAME`.
+        decode: Whether to decode the splits other than `train`, and save that as `prediction`.
+            Without it `accuracy` is the same, from one pass: greedy decoding reproduces a target
+            exactly when each of its words is the likeliest after those before it.
+        longest_output: Where decoding gives up, so that longer targets count as wrong.
+        notes: Of the `Task`.
+        **fields: Likewise.
+    """
+    sources = {split: [pair.source for pair in pairs] for split, pairs in splits.items()}
+    targets = {split: [pair.target for pair in pairs] for split, pairs in splits.items()}
+    words = Vocabulary([*sources["train"], *targets["train"]])
+
+    def encode(side: Mapping[str, Sequence[Words]]) -> dict[str, np.ndarray]:
+        length = 1 + max(len(sentence) for sentences in side.values() for sentence in sentences)
+        return {split: words.encode(rows, length, end=True) for split, rows in side.items()}
+
+    source_ids, target_ids = encode(sources), encode(targets)
+    scorer = _Scorer(len(words), longest_output)
+    return Task(
+        splits={
+            name: (
+                {"source": source_ids[name], "target": target_ids[name]},
+                np.array([pair.case for pair in pairs]),
+            )
+            for name, pairs in splits.items()
+        },
+        loss=scorer.loss,
+        evaluate={s: scorer.decode if decode and s != "train" else scorer.force for s in splits},
+        summarize=functools.partial(accuracy_by_group, groups or {}),
+        sizes={"vocab_size": len(words)},
+        padding=Padding(_lengths, _crop),
+        notes=[
+            *notes,
+            *words.unseen("input words", sources, "They are read as one unknown word."),
+            *words.unseen("output words", targets, "They count as wrong."),
+        ],
+        vocabularies={"tokens": words.words},
+        **fields,
+    )
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class _Scorer:
+    words: int
+    longest_output: int | None
+
+    def loss(self, model: Any, batch: Any, context: Any) -> jax.Array:
+        """The mean over real target tokens."""
+        return self._forced(model, batch[0])[1].sum() / (batch[0]["target"] != PAD).sum()
+
+    def force(self, model: Any, batch: Any, context: Any) -> dict[str, jax.Array]:
+        target = batch[0]["target"]
+        logits, losses = self._forced(model, batch[0])
+        return {
+            "loss": losses.sum(axis=1) / (target != PAD).sum(axis=1),
+            "accuracy": self._matches(logits.argmax(axis=-1), target),
+        }
+
+    def decode(self, model: Any, batch: Any, context: Any) -> dict[str, jax.Array]:
+        # An output that outgrows every target of the batch is wrong already, and is cut there.
+        source, target = batch[0]["source"], batch[0]["target"]
+        length = target[:, : self.longest_output].shape[1]
+        output = greedy_decode(model, source, length, cached=hasattr(model.module, "decode_step"))
+        output = jnp.pad(output, ((0, 0), (0, target.shape[1] - length)))
+        decoded = {"accuracy": self._matches(output, target), "prediction": output}
+        return self.force(model, batch, context) | decoded
+
+    def _forced(self, model: Any, pair: Mapping[str, jax.Array]) -> tuple[jax.Array, jax.Array]:
+        """The logits and loss of each target token, given the true ones before it."""
+        logits, target = model(pair), pair["target"]
+        needed, shape = (*target.shape, self.words), jax.tree.map(jnp.shape, logits)
+        require(
+            shape == needed,
+            f"this task needs an encoder-decoder, whose output has the shape {needed}, not "
+            f"{shape}; use model.name=edge_seq2seq, or give your module that output",
+        )
+        losses = optax.softmax_cross_entropy_with_integer_labels(logits, target)
+        return logits, losses * (target != PAD)
+
+    def _matches(self, output: jax.Array, target: jax.Array) -> jax.Array:
+        in_reach = jnp.arange(target.shape[1])[None] < (self.longest_output or target.shape[1])
+        return ((output == target) & (target != UNKNOWN) & in_reach | (target == PAD)).all(axis=1)
+
+
+def _lengths(rows: Any) -> np.ndarray:
+    return np.stack([(rows[0][side] != PAD).sum(axis=1) for side in ("source", "target")], axis=1)
+
+
+def _crop(rows: Any, source: int, target: int) -> Any:
+    pair, case = rows
+    return {"source": pair["source"][:, :source], "target": pair["target"][:, :target]}, case

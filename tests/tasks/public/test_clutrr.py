@@ -1,0 +1,77 @@
+import zipfile
+
+import numpy as np
+import pytest
+
+from compjax import InputError
+from compjax.tasks.public.clutrr import clutrr_task
+from tests.datasets import CLUTRR_HEADER, story, write_clutrr
+
+
+def load(data):
+    return clutrr_task(data=data, validation_set="db9b8f04")
+
+
+def test_a_walk_that_revisits_a_person(tmp_path):
+    walk = story(
+        3,
+        "son",
+        story_edges="[(0, 1), (1, 0), (0, 2)]",
+        edge_types="['wife', 'husband', 'son']",
+        query_edge="(0, 2)",
+    )
+    task = load(write_clutrr(tmp_path, {"1.2_train.csv": [story(4)], "1.3_test.csv": [walk]}))
+    graph, (label,), (hops,) = task.splits["test"]
+    (edges,), names = graph["edges"], task.vocabularies
+    found = {(a, b): names["edges"][edges[a, b]] for a, b in np.argwhere(edges)}
+    assert found == {(0, 1): "wife", (1, 0): "husband", (0, 2): "son"}
+    assert (graph["real"].sum(), hops, names["classes"][label]) == (3, 3, "son")
+    assert (task.row_ids["test"], task.headline) == (["1.3_test.csv:2"], "accuracy_k3")
+
+    with zipfile.ZipFile(tmp_path / "data_db9b8f04.zip") as archive:
+        archive.extractall(tmp_path / "unpacked/data_db9b8f04")
+    assert load(str(tmp_path / "unpacked")).fingerprint == task.fingerprint
+
+
+@pytest.mark.parametrize(
+    ("cells", "message"),
+    [
+        ({"edge_types": "['son']"}, "story_edges has 2 entries but edge_types has 1"),
+        ({"edge_types": "['son', 'dauhgter']"}, "relation in edge_types: 'dauhgter'.*'daughter'"),
+        ({"target": "cousin"}, "unknown relation in target: 'cousin'"),
+        ({"query_edge": "(0, 7)"}, "names a person in no edge"),
+        ({"story_edges": "[(0, 1), (1, -2)]"}, "pairs of numbers"),
+        ({"story_edges": "[(0, 1), (0, 1)]"}, "has two types"),
+        ({"story_edges": "[(0, 1), (1, 2"}, "must be a literal"),
+        ({"story_edges": "[open('made', 'w').close(), (1, 2)]"}, "must be a literal"),
+    ],
+)
+def test_a_bad_cell_is_named_with_its_file_and_row(cells, message, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    data = write_clutrr(tmp_path, {"1.2_train.csv": [story(2), story(2) | cells]})
+    with pytest.raises(
+        InputError, match=rf"data_db9b8f04\.zip/1\.2_train\.csv, row 3: .*{message}"
+    ):
+        load(data)
+    assert not (tmp_path / "made").exists()
+
+
+def test_a_missing_column_or_file_and_a_truncated_archive(tmp_path):
+    with pytest.raises(InputError, match=r"_test\.csv, row 1: the header lacks query_edge"):
+        load(write_clutrr(tmp_path, header=CLUTRR_HEADER[:-1]))
+    with pytest.raises(InputError, match=r"no file named \*_test\.csv"):
+        load(write_clutrr(tmp_path, {"1.2_train.csv": [story(2)]}))
+    path = tmp_path / "data_db9b8f04.zip"
+    path.write_bytes(path.read_bytes()[:-40])
+    with pytest.raises(InputError, match=r"data_db9b8f04\.zip is truncated"):
+        load(str(tmp_path))
+
+
+def test_the_published_sets(public_data):
+    task = clutrr_task()
+    sizes = {split: task.size(split) for split in task.splits}
+    assert sizes == {"train": 15_083, "validation": 10_094 + 1_146, "test": 1_048}
+    by_length = np.bincount(task.splits["test"][2])[2:].tolist()
+    assert by_length == [38, 107, 77, 185, 105, 155, 135, 124, 122]
+    assert task.sizes == {"num_outputs": 18, "edge_labels": 15}
+    assert set(clutrr_task(test=False).splits) == {"train", "validation"}
