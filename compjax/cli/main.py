@@ -1,16 +1,15 @@
-"""Parses the command line and turns errors into exit statuses.
+"""Parses the command line.
 
 JAX is imported only once a command runs, so that `--help` answers at once.
 """
 
 import argparse
-import signal
 import sys
-import warnings
 from collections.abc import Sequence
 from typing import NoReturn
 
 from compjax._version import __version__
+from compjax.cli.status import exit_status
 from compjax.errors import InputError, require, unknown
 
 _OVERRIDE = "--config."
@@ -43,23 +42,7 @@ class _Parser(argparse.ArgumentParser):
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Runs the command line, and returns the exit status."""
-    try:
-        with warnings.catch_warnings():
-            warnings.showwarning = lambda message, *_, **__: _say(f"warning: {message}")
-            _run(sys.argv[1:] if argv is None else argv)
-    except InputError as error:
-        _say(f"error: {error}")
-        return 2
-    except KeyboardInterrupt as stop:
-        _say(str(stop) or "interrupted")
-        return 128 + getattr(stop, "signum", signal.SIGINT)
-    except BrokenPipeError:  # As in `compjax presets anchor | head`.
-        sys.stdout = None
-        return 141
-    except OSError as error:
-        _say(f"error: {error}")
-        return 1
-    return 0
+    return exit_status(lambda: _run(sys.argv[1:] if argv is None else argv))
 
 
 def _run(argv: Sequence[str]) -> None:
@@ -131,7 +114,3 @@ def _split_overrides(argv: Sequence[str]) -> tuple[list[str], dict[str, str]]:
             require(not value.startswith("--"), f"{word} needs a value, as in {word}=VALUE")
         overrides[path] = value
     return rest, overrides
-
-
-def _say(text: str) -> None:
-    print("compjax:", *text.splitlines(), file=sys.stderr)

@@ -61,7 +61,7 @@ class EdgeStack(Stack, kw_only=True):
         layer = functools.partial(EdgeLayer, self.heads, True, self.attention, self.dropout, train)
         causal_from = None if source_BSSD is None else first
         x = Site(name="input")(x)
-        return self._repeat(layer, x, real_BN, causal_from, newest, caches=caches)
+        return self._repeat(layer, x, real_BN, causal_from, newest, train=train, caches=caches)
 
 
 class EdgeTagger(Tagger, kw_only=True):
@@ -130,7 +130,7 @@ class EdgeSeq2Seq(EncoderDecoder, kw_only=True):
         return _diagonal(x)[:, sources:] if position is None else x[:, :1, sources + position]
 
     def _caches(self, encoded: jax.Array, real_BS: jax.Array, length: int) -> Any:
-        caches: list[Cache] = [{} for _ in range(self.depth)]
+        caches = self._empty_caches()
         self._decode(encoded, real_BS, jnp.zeros((len(real_BS), 0), int), False, caches)
         room = (0, 0), (0, length), (0, length), (0, 0), (0, 0)
         return jax.tree.map(lambda edges: jnp.pad(edges, room), caches)

@@ -63,7 +63,7 @@ class EdgeTransformer(GraphClassifier):
         self, graph: Graph, train: bool = False, caches: Sequence[Cache] | None = None
     ) -> jax.Array:
         layer = functools.partial(EdgeLayer, self.heads, False, self.attention, self.dropout, train)
-        x = self._repeat(layer, self._embed(graph), graph["real"], caches=caches)
+        x = self._repeat(layer, self._embed(graph), graph["real"], train=train, caches=caches)
         return self._classify(_query_edge(x, graph))
 
     def pivots(self, graph: Graph) -> jax.Array:
@@ -75,7 +75,7 @@ class EdgeTransformer(GraphClassifier):
             InputError: Unless the attention is `triangular`.
         """
         require(self.attention == "triangular", "only triangular attention has pivots to show")
-        caches: list[Cache] = [{} for _ in range(self.depth)]
+        caches = self._empty_caches()
         self(graph, caches=caches)
         rows, (start, end) = jnp.arange(len(graph["real"])), graph["query"].T
         q = jnp.stack([cache["query"][rows, start] for cache in caches])
@@ -124,7 +124,9 @@ class RelationTransformer(GraphClassifier):
     def __call__(self, graph: Graph, train: bool = False) -> jax.Array:
         edges = self._embed(graph)
         layer = functools.partial(RelationLayer, self.heads, self.dropout, train)
-        x = self._repeat(layer, jnp.zeros_like(edges[:, :, 0]), graph["real"], _shifts(edges))
+        x = self._repeat(
+            layer, jnp.zeros_like(edges[:, :, 0]), graph["real"], _shifts(edges), train=train
+        )
         return self._classify(x[jnp.arange(len(x))[:, None], graph["query"]].reshape(len(x), -1))
 
 
@@ -138,7 +140,9 @@ class UpdatingRelationTransformer(GraphClassifier):
     def __call__(self, graph: Graph, train: bool = False) -> jax.Array:
         edges = self._embed(graph)
         layer = functools.partial(RelationLayer, self.heads, self.dropout, train)
-        _, edges = self._repeat(layer, (jnp.zeros_like(edges[:, :, 0]), edges), graph["real"])
+        _, edges = self._repeat(
+            layer, (jnp.zeros_like(edges[:, :, 0]), edges), graph["real"], train=train
+        )
         return self._classify(_query_edge(edges, graph))
 
 

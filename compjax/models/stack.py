@@ -18,8 +18,9 @@ class Stack(nn.Module, kw_only=True):
 
     Attributes:
         width: Size of a state.
-        depth: Applications of a layer. A tied model's parameters do not depend on it, so
-            `model.clone(depth=12)` runs trained weights deeper.
+        depth: Applications of a layer.
+        eval_depth: The same outside training, if it differs. A tied model's parameters do not
+            depend on it, so `model.clone(eval_depth=12)` runs trained weights deeper.
         heads: Attention heads.
         tied: Whether all depths share one layer.
         scan: Whether a tied layer runs as a loop, which compiles once. `with_sites` unrolls it.
@@ -28,13 +29,18 @@ class Stack(nn.Module, kw_only=True):
 
     width: int = 64
     depth: int = 6
+    eval_depth: int | None = None
     heads: int = 4
     tied: bool = True
     scan: bool = True
     dropout: float = 0.0
 
     def __post_init__(self) -> None:
-        check_options(self, width=1, depth=1, heads=1)
+        check_options(self, width=1, depth=1, eval_depth=1, heads=1)
+        require(
+            self.tied or self.eval_depth in (None, self.depth),
+            "model.eval_depth needs tied layers; set it to none, or model.tied to true",
+        )
         require(
             self.width % self.heads == 0,
             f"model.width ({self.width}) is not a multiple of model.heads ({self.heads})",
@@ -47,11 +53,20 @@ class Stack(nn.Module, kw_only=True):
         return {name: getattr(self, name) for name in _OPTIONS}
 
     @nn.nowrap
+    def _depth(self, train: bool) -> int:
+        return self.depth if train else self.eval_depth or self.depth
+
+    @nn.nowrap
+    def _empty_caches(self) -> list[Cache]:
+        return [{} for _ in range(self._depth(train=False))]
+
+    @nn.nowrap
     def _repeat(
         self,
         make_layer: Callable[..., nn.Module],
         state: Any,
         *constants: Any,
+        train: bool,
         caches: Sequence[Cache] | None = None,
     ) -> Any:
         """Runs `state = layer(state, *constants)` at each depth, inside an `nn.compact` method.
@@ -65,15 +80,15 @@ class Stack(nn.Module, kw_only=True):
                 lambda layer, state, _: (layer(state, *constants), None),
                 variable_broadcast="params",
                 split_rngs={"params": False, "dropout": True},
-                length=self.depth,
+                length=self._depth(train),
             )
             return loop(make_layer(name="layer"), state, None)[0]
         shared = make_layer(name="layer") if self.tied else None
-        for i in range(self.depth):
+        for i in range(self._depth(train)):
             layer = shared or make_layer(name=f"layer_{i}")
             cache = {} if caches is None else {"cache": caches[i]}
             state = Site(name=f"state_{i}")(layer(state, *constants, **cache))
         return state
 
 
-_OPTIONS = ("width", "depth", "heads", "tied", "scan", "dropout")
+_OPTIONS = ("width", "depth", "eval_depth", "heads", "tied", "scan", "dropout")

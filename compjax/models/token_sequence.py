@@ -67,7 +67,9 @@ class BlockStack(Stack, kw_only=True):
             dropout=self.dropout,
             train=train,
         )
-        return norm_of(layout, self._repeat(block, x, view, memory, caches=caches), "final_norm")
+        return norm_of(
+            layout, self._repeat(block, x, view, memory, train=train, caches=caches), "final_norm"
+        )
 
 
 class TransformerTagger(Tagger, kw_only=True):
@@ -130,7 +132,7 @@ class TransformerSeq2Seq(EncoderDecoder, kw_only=True):
         return self.decoder(self.tokens(previous_BT), real_BS, train, encoded, caches, position)
 
     def _caches(self, encoded: jax.Array, real_BS: jax.Array, length: int) -> Any:
-        caches: list[Cache] = [{} for _ in range(self.depth)]
+        caches = self._empty_caches()
         self._decode(encoded, real_BS, jnp.zeros((len(real_BS), length), int), False, caches)
         # Only the source's keys and values are kept, so the compiler drops the rest of that pass.
         return [c | {"attention": jax.tree.map(jnp.zeros_like, c["attention"])} for c in caches]

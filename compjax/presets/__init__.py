@@ -16,6 +16,10 @@ PRESETS: dict[str, Callable[[], ConfigDict]] = {
     "anchor_paper_s": anchor.paper_s,
     "anchor_paper_g": anchor.paper_g,
     "edge": edge.relations,
+    "clutrr": edge.clutrr,
+    "cogs_tags": edge.cogs_tags,
+    "scan": edge.scan,
+    "cfq": edge.cfq,
 }
 
 

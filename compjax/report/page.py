@@ -1,6 +1,7 @@
 """`report.html`: one page, with nothing fetched and no script."""
 
 import base64
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -14,6 +15,7 @@ from compjax.report.curves import curves_figure
 from compjax.report.diagram import diagram_figure
 from compjax.report.lengths import lengths_figure
 from compjax.report.panels import Panel, label, split_panels
+from compjax.report.pivots import Pivots, pivots_figure
 from compjax.runs.files import write_file
 from compjax.runs.manifest import Manifest
 
@@ -32,9 +34,16 @@ class _Image(NamedTuple):
 
 
 def write_report(
-    root: Path, manifest: Manifest, results: pd.DataFrame, metrics: pd.DataFrame
+    root: Path,
+    manifest: Manifest,
+    results: pd.DataFrame,
+    metrics: pd.DataFrame,
+    pivots: tuple[str, Sequence[Pivots]] | None = None,
 ) -> Path:
-    """Writes `phase_diagram.png`, `phase_diagram.pdf` and `report.html`; returns the last."""
+    """Writes `phase_diagram.png`, `phase_diagram.pdf` and `report.html`; returns the last.
+
+    `pivots` holds a caption, and the examples to draw; with none, the caption says why.
+    """
     panels = split_panels(manifest)
     with mpl.rc_context(style.RC):
         figure = diagram_figure(results, panels)
@@ -49,6 +58,7 @@ def write_report(
                 if (names := _curve_names(manifest, panel, metrics))
             ],
             "lengths": _Image.of(drawn) if (drawn := lengths_figure(results, panels)) else None,
+            "pivots": _Image.of(pivots_figure(pivots[1])) if pivots and pivots[1] else None,
             "commutativity": _commutativity(results, panels),
         }
 
@@ -65,6 +75,7 @@ def write_report(
         manifest=manifest,
         subjects=dict.fromkeys(f"{g.model['name']} on {g.task['name']}" for g in manifest.groups),
         notes=dict.fromkeys(note for g in manifest.groups for note in g.task.get("notes", ())),
+        pivots_caption=pivots and pivots[0],
         statuses=results.status.value_counts().to_dict(),
         has_phases=any(panel.phases for panel in panels),
         hidden_panels=max(0, len(panels) - _MOST_CURVE_PANELS),

@@ -59,6 +59,7 @@ def relations_task(
         "id": [draw(train_hops, 4 * test_rows_per_hop, held_out=True)],
         "ood": [draw(k, test_rows_per_hop) for k in range(train_hops + 1, test_hops + 1)],
     }
+    names = [f"{kind} {r}" for kind in ("turn", "flip") for r in range(sides)]
     return graph_task(
         {name: _graphs(rng, groups, sides) for name, groups in chains.items()},
         relations,
@@ -66,6 +67,7 @@ def relations_task(
         range(train_hops + 1, test_hops + 1),
         headline="ood_accuracy",
         phases=Phases(id_chance=1 / relations, ood_chance=1 / relations),
+        vocabularies={"edges": ("none", *names), "classes": names},
         name="relations",
     )
 

@@ -97,13 +97,15 @@ def test_padding_and_node_order_change_nothing(model):
 @pytest.mark.parametrize("kind", [EdgeTransformer, RelationTransformer])
 def test_tied_scanned_and_untied_agree_at_a_new_depth(kind):
     variables = random_variables(kind(**SIZES), GRAPHS)
-    deeper = kind(**SIZES).clone(depth=4)
+    deeper = kind(**SIZES).clone(eval_depth=4)
     scanned = jax.jit(deeper.apply)(variables, GRAPHS)
     unrolled, sites = jax.jit(with_sites(deeper.apply))(variables, GRAPHS)
     assert "state_3" in sites
     copies = variables["params"] | {f"layer_{i}": variables["params"]["layer"] for i in range(4)}
-    untied = jax.jit(deeper.clone(tied=False).apply)({"params": copies}, GRAPHS)
+    untied = jax.jit(deeper.clone(tied=False, depth=4).apply)({"params": copies}, GRAPHS)
     assert_trees_close([unrolled, untied], [scanned, scanned], atol=1e-4)
+    _, trained = jax.eval_shape(lambda: with_sites(deeper.apply)(variables, GRAPHS, train=True))
+    assert ("state_2" in trained, "state_3" in trained) == (True, False)
 
 
 def test_pivots_are_the_weights_that_mix_the_query_edge():

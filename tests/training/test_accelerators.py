@@ -9,13 +9,13 @@ from hypothesis import strategies as st
 
 from compjax import InputError, Task
 from compjax.models.registry import MODELS
-from compjax.tasks.rows import take_rows
 from compjax.training.devices import Hardware
 from compjax.training.engine import Engine
 from compjax.training.grid import as_arrays
 from compjax.training.plan import Footprint, Plan, choose_plan
 from compjax.training.population import Population
 from compjax.training.settings import ExecutionSettings
+from experiments.edge_transformer import stand_ins
 from tests.toys import config, group
 
 AUTO = ExecutionSettings(None, None, None, None)
@@ -27,22 +27,45 @@ def arguments(group, engine):
     return jax.eval_shape(engine.init, values, {}), values, engine.shared
 
 
-PRESET_OF = {"mlp": "anchor", "transformer": "anchor", "edge": "edge", "relation": "edge"}
+def family_config(family, folder):
+    name = family["model.name"]
+    if name.endswith("_tagger"):
+        preset, task = "cogs_tags", {"task.data": stand_ins.write_cogs(folder)}
+    elif name.endswith("_seq2seq"):
+        data = stand_ins.write_scan(folder, "length")
+        preset, task = "scan", {"task.data": data, "task.validation_rows": 0}
+    else:
+        preset, task = "anchor" if name in ("mlp", "transformer") else "edge", {}
+    buckets = {"train.buckets": 2 if name == "relation" else 1}
+    return config(family | task | buckets | {"grid.axes": {}}, preset)
+
+
 FAMILIES = [{"model.name": name, "model.dropout": 0.1} for name in MODELS]
 FAMILIES += [{"model.name": "mlp", "model.batch_norm": True}]
 FAMILIES += [{"model.name": "transformer", "model.norm": "post"}]
+SLOW = (
+    "relation_updating",
+    "edge_tagger",
+    "transformer_tagger",
+    "transformer_seq2seq",
+    "edge_seq2seq",
+)
+FAMILIES = [
+    pytest.param(f, marks=pytest.mark.slow) if f["model.name"] in SLOW else f for f in FAMILIES
+]
 
 
 @pytest.mark.parametrize("family", FAMILIES, ids=str)
-def test_every_model_lowers_for_cuda_and_tpu(family):
-    only = group(config(family | {"grid.axes": {}}, PRESET_OF[family["model.name"]]))
+def test_every_model_lowers_for_cuda_and_tpu(family, tmp_path):
+    only = group(family_config(family, tmp_path))
     engine = Engine(only.learner, Plan(devices=3, chunk=2, block=6))
     common = arguments(only, engine)
-    batch = take_rows(only.learner.task.splits["ood"], slice(8))
+    *_, split = only.learner.task.splits
+    *_, batch = only.learner.batcher.examples(split)
     for program, args in [
         (engine.advance, (*common, STEP, STEP)),
         (engine.init, (common[1], {})),
-        (engine.evaluate["ood"], (*common, STEP, batch, STEP)),
+        (engine.evaluate[split], (*common, STEP, batch, STEP)),
     ]:
         exported = jax.export.export(program, platforms=["cuda", "tpu"])(*args)
         assert (exported.platforms, exported.nr_devices) == (("cuda", "tpu"), 3)

@@ -5,10 +5,16 @@ import pytest
 import compjax
 from compjax import InputError
 from compjax.cli.main import main
-from tests import datasets
+from experiments.edge_transformer import stand_ins
 from tests.toys import config
 
-SMALL = {"model.width": 16, "model.depth": 2, "model.heads": 2, "train.buckets": 1, "train.checkpoint_every": 0}
+SMALL = {
+    "model.width": 16,
+    "model.depth": 2,
+    "model.heads": 2,
+    "train.buckets": 1,
+    "train.checkpoint_every": 0,
+}
 LEARN = SMALL | {"train.steps": 300, "eval.every": 300, "grid.seed": (0, 1, 2)}
 
 
@@ -18,9 +24,11 @@ def medians(tmp_path, task, model, data, **settings):
     return run, run.results.median(numeric_only=True)
 
 
-@pytest.mark.parametrize("model", ["universal_seq2seq", pytest.param("edge_seq2seq", marks=pytest.mark.slow)])
+@pytest.mark.parametrize(
+    "model", ["universal_seq2seq", pytest.param("edge_seq2seq", marks=pytest.mark.slow)]
+)
 def test_cfq_is_learnt_and_decoded(model, tmp_path):
-    data = datasets.write_cfq(tmp_path / "cfq", packed=True)
+    data = stand_ins.write_cfq(tmp_path / "cfq", packed=True)
     run, found = medians(tmp_path, "cfq", model, data, **{"task.validation_rows": 0})
     assert found.train_accuracy == 1
     saved, targets = run.predictions(0, "test"), run.task.splits["test"][0]["target"]
@@ -30,14 +38,14 @@ def test_cfq_is_learnt_and_decoded(model, tmp_path):
 
 
 def test_cfq_trees_are_learnt(tmp_path):
-    data, settings = datasets.write_cfq(tmp_path / "cfq"), {"task.validation_rows": 2}
+    data, settings = stand_ins.write_cfq(tmp_path / "cfq"), {"task.validation_rows": 2}
     _, found = medians(tmp_path, "cfq_dependencies", "transformer_tagger", data, **settings)
     assert found.test_accuracy == found.test_token_accuracy == found.test_content_accuracy == 1
 
 
 @pytest.mark.slow
 def test_cogs_reports_its_cases_and_unseen_words(tmp_path, capsys):
-    run, found = medians(tmp_path, "cogs_tags", "edge_tagger", datasets.write_cogs(tmp_path / "c"))
+    run, found = medians(tmp_path, "cogs_tags", "edge_tagger", stand_ins.write_cogs(tmp_path / "c"))
     assert (
         found.dev_accuracy == found.gen_accuracy_structural == found.gen_accuracy_pp_recursion == 1
     )
@@ -48,7 +56,7 @@ def test_cogs_reports_its_cases_and_unseen_words(tmp_path, capsys):
 
 def test_a_sequence_too_long_for_memory_is_refused_with_its_size(tmp_path, no_compiling):
     no_compiling()
-    data = datasets.write_scan(tmp_path / "scan")
+    data = stand_ins.write_scan(tmp_path / "scan")
     with (tmp_path / "scan/tasks_test_simple.txt").open("a") as file:
         file.write("IN: walk OUT:" + " I_WALK" * 29_997)
     with pytest.raises(InputError, match=r"about [\d,.]+ GB of memory for rows of length 30000"):
@@ -60,7 +68,7 @@ def test_the_wrong_kind_of_model_and_missing_data_are_the_users_mistakes(
     tmp_path, monkeypatch, capsys
 ):
     with pytest.raises(InputError, match="an encoder-decoder takes"):
-        medians(tmp_path, "cogs_tags", "edge_seq2seq", datasets.write_cogs(tmp_path / "cogs"))
+        medians(tmp_path, "cogs_tags", "edge_seq2seq", stand_ins.write_cogs(tmp_path / "cogs"))
     monkeypatch.setenv("COMPJAX_DATA", str(tmp_path))
     assert main(["sweep", "clutrr", f"--out={tmp_path / 'run'}"]) == 2
     assert str(tmp_path / "clutrr/data_db9b8f04.zip") in capsys.readouterr().err

@@ -5,7 +5,7 @@ import pytest
 
 from compjax import InputError
 from compjax.tasks.public.clutrr import clutrr_task
-from tests.datasets import CLUTRR_HEADER, story, write_clutrr
+from experiments.edge_transformer.stand_ins import CLUTRR_HEADER, story, write_clutrr
 
 
 def load(data):

@@ -5,7 +5,7 @@ import pytest
 from compjax import InputError
 from compjax.tasks.public.cogs import cogs_tags_task, cogs_task
 from compjax.tasks.public.logical_forms import tag_sentence
-from tests.datasets import write_cogs
+from experiments.edge_transformer.stand_ins import write_cogs
 
 
 def test_each_rule_of_the_conversion():

@@ -6,7 +6,7 @@ import pytest
 from compjax import InputError
 from compjax.tasks.public.cfq import cfq_dependencies_task, cfq_task
 from compjax.tasks.public.scan import scan_task
-from tests.datasets import write_cfq, write_scan
+from experiments.edge_transformer.stand_ins import write_cfq, write_scan
 
 
 def text(task, split, side, row):

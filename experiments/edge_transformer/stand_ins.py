@@ -1,4 +1,7 @@
-"""Tiny model-written data sets in the published formats. Each function returns `task.data`."""
+"""Tiny model-written data sets in the published formats, for smoke runs and tests.
+
+Each `write_` function returns the value for `task.data`.
+"""
 
 import csv
 import io
@@ -6,11 +9,16 @@ import itertools
 import json
 import tarfile
 import zipfile
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+Row = dict[str, Any]
 
 CLUTRR_HEADER = ["", "story", "target", "task_name", "story_edges", "edge_types", "query_edge"]
 
 
-def story(hops, target="brother", **cells):
+def story(hops: int, target: str = "brother", **cells: str) -> Row:
     """A chain of siblings that ends with the target."""
     row = {
         "": 0,
@@ -24,12 +32,19 @@ def story(hops, target="brother", **cells):
     return row | cells
 
 
-def write_clutrr(folder, files=None, name="db9b8f04", header=CLUTRR_HEADER):
-    def stories(*lengths):
+def write_clutrr(
+    folder: Path,
+    files: Mapping[str, list[Row]] | None = None,
+    name: str = "db9b8f04",
+    header: Sequence[str] = CLUTRR_HEADER,
+) -> str:
+    """One set's archive, with these rows in its CSV files."""
+
+    def stories(*lengths: int) -> list[Row]:
         return [story(k, target) for k in lengths for target in ("brother", "sister")]
 
     files = files or {"1.2,1.3_train.csv": stories(2, 3) * 4} | {
-        f"1.{k}_test.csv": stories(k) for k in (2, 4)
+        f"1.{k}_test.csv": stories(k) for k in (2, 10)
     }
     folder.mkdir(parents=True, exist_ok=True)
     with zipfile.ZipFile(folder / f"data_{name}.zip", "w", zipfile.ZIP_DEFLATED) as archive:
@@ -42,8 +57,10 @@ def write_clutrr(folder, files=None, name="db9b8f04", header=CLUTRR_HEADER):
     return str(folder)
 
 
-def write_cogs(folder):
-    def row(noun, verb, case="in_distribution"):
+def write_cogs(folder: Path) -> str:
+    """The four files, with one word that only `test` has."""
+
+    def row(noun: str, verb: str, case: str = "in_distribution") -> str:
         form = f"{noun} ( x _ 1 ) AND {verb} . agent ( x _ 2 , x _ 1 )"
         return f"A {noun} {verb}ed .\t{form}\t{case}\n"
 
@@ -60,7 +77,8 @@ def write_cogs(folder):
     return str(folder)
 
 
-def write_scan(folder, split="simple"):
+def write_scan(folder: Path, split: str = "simple") -> str:
+    """One split's two files."""
     lines = [
         f"IN: {verb} {word} OUT: {f'I_{verb.upper()} ' * times}\n"
         for verb in ("walk", "run", "look", "jump")
@@ -72,7 +90,8 @@ def write_scan(folder, split="simple"):
     return str(folder)
 
 
-def write_cfq(folder, packed=False):
+def write_cfq(folder: Path, packed: bool = False) -> str:
+    """Eighteen questions with their queries and trees, and the three MCD split files."""
     entries, trees = [], []
     for i, (verb, a, b) in enumerate(itertools.product(("edit", "direct"), range(3), range(3))):
         question = f"Did M{a} {verb} M{b}"
@@ -92,7 +111,8 @@ def write_cfq(folder, packed=False):
         words = (f"{n}\t{w}\t_\t_\t_\t_\t{h}\t{a}\t_\t_\n" for n, (w, h, a) in enumerate(arcs, 1))
         trees.append(f"# sent_id = {i}\n{''.join(words)}\n")
     split = {"trainIdxs": [*range(12)], "devIdxs": [13, 12], "testIdxs": [17, 15, 16]}
-    files = {"dataset.json": json.dumps(entries), "splits/mcd1.json": json.dumps(split)}
+    files = {"dataset.json": json.dumps(entries)}
+    files |= {f"splits/mcd{n}.json": json.dumps(split) for n in (1, 2, 3)}
     folder.mkdir(parents=True, exist_ok=True)
     (folder / "parsed-CFQ-corpus.conllu").write_text("".join(trees))
     if packed:
@@ -102,7 +122,7 @@ def write_cfq(folder, packed=False):
                 member.size = len(text)
                 archive.addfile(member, io.BytesIO(text.encode()))
     else:
-        (folder / "splits").mkdir()
+        (folder / "splits").mkdir(exist_ok=True)
         for name, text in files.items():
             (folder / name).write_text(text)
     return str(folder)

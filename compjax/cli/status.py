@@ -1,0 +1,33 @@
+"""From errors and signals to one line on standard error and an exit status."""
+
+import signal
+import sys
+import warnings
+from collections.abc import Callable
+
+from compjax.errors import InputError
+
+
+def exit_status(command: Callable[[], None]) -> int:
+    """Runs a command: 0 done, 2 the user's mistake, 1 a failed write, 128 + n for signal n."""
+    try:
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_, **__: _say(f"warning: {message}")
+            command()
+    except InputError as error:
+        _say(f"error: {error}")
+        return 2
+    except KeyboardInterrupt as stop:
+        _say(str(stop) or "interrupted")
+        return 128 + getattr(stop, "signum", signal.SIGINT)
+    except BrokenPipeError:  # As in `compjax presets anchor | head`.
+        sys.stdout = None
+        return 141
+    except OSError as error:
+        _say(f"error: {error}")
+        return 1
+    return 0
+
+
+def _say(text: str) -> None:
+    print("compjax:", *text.splitlines(), file=sys.stderr)

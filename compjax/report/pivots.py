@@ -1,0 +1,41 @@
+"""Which pivots the query edge attends to, layer by layer."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from matplotlib.figure import Figure
+
+from compjax.report import style
+
+
+class Pivots(NamedTuple):
+    """The attention of one example's query edge.
+
+    Attributes:
+        title: Says which example, and the answer.
+        weights: `(depth, nodes)`, averaged over heads, from the query's start towards its end.
+        nodes: A label for each node.
+    """
+
+    title: str
+    weights: np.ndarray
+    nodes: Sequence[str]
+
+
+def pivots_figure(examples: Sequence[Pivots]) -> Figure:
+    """A heat map for each example."""
+    widths = [len(example.nodes) + 2 for example in examples]
+    size = 0.3 * sum(widths) + 1.8, 0.24 * len(examples[0].weights) + 2.2
+    figure = Figure(figsize=size, layout="constrained")
+    (axes,) = figure.subplots(1, len(examples), sharey=True, squeeze=False, width_ratios=widths)
+    top = max(example.weights.max() for example in examples)
+    for ax, (title, weights, nodes) in zip(axes, examples, strict=True):
+        image = ax.imshow(weights, cmap=style.SEQUENTIAL, vmin=0, vmax=top, aspect="auto")
+        ax.set_xticks(range(len(nodes)), nodes, rotation=60, ha="right", rotation_mode="anchor")
+        ax.set_yticks(range(len(weights)), map(str, range(1, len(weights) + 1)))
+        ax.set_title(title)
+    axes[0].set_ylabel("layer")
+    figure.supxlabel("pivot, named by the relation that leads to it", fontsize="medium")
+    figure.colorbar(image, ax=axes, label="attention, mean over heads")
+    return figure

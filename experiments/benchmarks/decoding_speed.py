@@ -1,0 +1,41 @@
+"""Greedy decoding with its cache, against running the whole model again for each token."""
+
+import functools
+
+import jax
+import numpy as np
+
+from compjax.models import EdgeSeq2Seq, TransformerSeq2Seq
+from compjax.ops import greedy_decode
+from experiments.benchmarks.measure import Contender, hardware, race, ratios, spread
+
+BATCH, SOURCE, LENGTH, ROUNDS = 4, 10, 32, 5
+
+
+def contender(model: EdgeSeq2Seq | TransformerSeq2Seq, cached: bool) -> Contender:
+    """Decodes one batch to the full length; its units are tokens."""
+    source = np.random.default_rng(0).integers(3, model.vocab_size, (BATCH, SOURCE))
+    variables = jax.jit(model.init)(jax.random.key(0), {"source": source, "target": source})
+    # With equal logits the end mark never wins, so no row stops early.
+    variables["params"]["head"]["kernel"] *= 0
+
+    @jax.jit
+    def decode(variables: dict[str, jax.Array], source: jax.Array) -> jax.Array:
+        apply = functools.partial(model.apply, variables)
+        return greedy_decode(apply, source, LENGTH, cached=cached)
+
+    return lambda: decode(variables, source).block_until_ready().size
+
+
+def main() -> None:
+    """Prints the table of `docs/edge-transformer.md`."""
+    print(f"{hardware()}. Median (range) of {ROUNDS} interleaved rounds.\n")
+    print("| Model | Tokens per second | Faster than without the cache by |\n|---|---|---|")
+    for model in (EdgeSeq2Seq(vocab_size=32), TransformerSeq2Seq(vocab_size=32)):
+        rates = race({"cached": contender(model, True), "again": contender(model, False)}, ROUNDS)
+        gain = spread(ratios(rates["cached"], rates["again"]), 1, "×")
+        print(f"| `{type(model).__name__}` | {spread(rates['cached'])} | {gain} |")
+
+
+if __name__ == "__main__":
+    main()

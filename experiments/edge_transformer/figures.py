@@ -1,0 +1,74 @@
+"""The figures that join several of the study's runs, or show one in more detail."""
+
+import pandas as pd
+from matplotlib.figure import Figure
+
+from compjax.report import style
+from compjax.report.lengths import draw_lengths
+from compjax.report.pivots import pivots_figure
+from compjax.tasks.public.cogs import STRUCTURAL
+from compjax.workflows.pivots import query_pivots
+from experiments.edge_transformer.sweeps import ABLATIONS, GRAPH_MODELS, TAGGERS
+from experiments.study import Runs
+
+NAMES = {
+    "edge": "the Edge Transformer",
+    "relation_updating": "the relation-updating Transformer",
+    "relation": "the relation-aware Transformer",
+    "value_ablation": "its value ablation",
+    "score_ablation": "its score ablation",
+    "flat": "its form without triangles",
+    "untied": "its untied form",
+}
+
+
+def graph_models(runs: Runs) -> dict[str, pd.DataFrame]:
+    """The CLUTRR results of each of `NAMES`."""
+    models = dict(list(runs["clutrr"].results.groupby("model.name")))
+    models |= dict(list(runs["clutrr_ablations"].results.groupby("model.attention")))
+    models["untied"] = runs["clutrr_untied"].results
+    return {name: models[name] for name in NAMES}
+
+
+def clutrr(runs: Runs) -> dict[str, Figure]:
+    """Accuracy against chain length, and the first Edge Transformer's pivots."""
+    models, figure = graph_models(runs), Figure(figsize=(9, 4.6), layout="constrained")
+    panels = {"Baselines": GRAPH_MODELS, "Ablations": ("edge", *ABLATIONS, "untied")}
+    for ax, (title, names) in zip(figure.subplots(1, 2, sharey=True), panels.items(), strict=True):
+        # The last line is the darkest.
+        draw_lengths(ax, {NAMES[name].partition(" ")[2]: models[name] for name in reversed(names)})
+        ax.set_title(f"{title}: median and range over seeds")
+        ax.legend(loc="upper center", bbox_to_anchor=(0.5, -0.18), ncols=2, reverse=True)
+        ax.label_outer()
+    drawn, run = {"clutrr_lengths": figure}, runs["clutrr"]
+    for member in models["edge"].query("status == 'ok'").member[:1]:
+        view = run.member(member)
+        drawn["clutrr_pivots"] = pivots_figure(
+            query_pivots(view.model, run.params(member), view.task)
+        )
+    return drawn
+
+
+def cogs(runs: Runs) -> dict[str, Figure]:
+    """Each seed's accuracy on each case, with the structural cases apart."""
+    results = runs["cogs"].results
+    scores = results.filter(like="gen_accuracy_").rename(columns=lambda c: c.split("_", 2)[2])
+    cases = scores.columns.drop(["lexical", "structural"], errors="ignore")
+    kinds = {"lexical": cases.difference(STRUCTURAL), "structural": cases.intersection(STRUCTURAL)}
+    figure = Figure(figsize=(8.5, 0.32 * len(cases) + 1.8), layout="constrained")
+    axes = figure.subplots(2, sharex=True, height_ratios=[len(names) for names in kinds.values()])
+    for ax, (kind, names) in zip(axes, kinds.items(), strict=True):
+        for i, model in enumerate(TAGGERS):
+            values = scores.loc[results["model.name"] == model, names].melt()
+            heights = names.get_indexer(values.variable) + 0.24 * (i - 1)
+            color, marker = style.SEQUENTIAL(1 - 0.42 * i), style.MARKERS[i]
+            ax.scatter(values.value, heights, 22, color=color, marker=marker, label=model)
+        ax.set_yticks(range(len(names)), names)
+        ax.set(
+            title=f"{kind.capitalize()} cases", xlim=(-0.03, 1.03), ylim=(len(names) - 0.5, -0.5)
+        )
+        ax.grid(axis="y", color="#e6e6e6", lw=0.6)
+        ax.set_axisbelow(True)
+    axes[1].set_xlabel("accuracy of each seed")
+    figure.legend(*axes[0].get_legend_handles_labels(), loc="outside upper center", ncols=3)
+    return {"cogs_cases": figure}

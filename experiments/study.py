@@ -1,0 +1,137 @@
+"""What every study shares: its command line, its scales and its table of claims."""
+
+import argparse
+import dataclasses
+import functools
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any, Literal, NamedTuple, get_args
+
+import matplotlib as mpl
+import pandas as pd
+from matplotlib.figure import Figure
+from ml_collections import ConfigDict
+
+import compjax
+from compjax.cli.status import exit_status
+from compjax.errors import require
+from compjax.presets.defaults import as_config
+from compjax.presets.fields import to_fields, with_values
+from compjax.report import style
+from compjax.runs.files import write_file
+from compjax.tables.write import to_csv
+from compjax.workflows.groups import builtin_task
+
+Scale = Literal["smoke", "cpu", "paper"]
+Runs = Mapping[str, compjax.Run]
+
+NOT_RUN = "not run at this scale"
+
+
+class Claim(NamedTuple):
+    """A statement, what was measured of it, and whether it holds; None if that is not known."""
+
+    claim: str
+    measured: str = ""
+    holds: bool | None = None
+
+
+@dataclasses.dataclass(frozen=True)
+class Part:
+    """A piece of a study that can run alone.
+
+    Attributes:
+        sweeps: For a scale and the study's folder, the configs by the names of their run folders.
+        claims: From the finished runs, by the same names.
+        figures: Likewise; each is saved under its name.
+    """
+
+    sweeps: Callable[[Scale, Path], Mapping[str, ConfigDict]]
+    claims: Callable[[Runs, Scale], Iterable[Claim]]
+    figures: Callable[[Runs], Mapping[str, Figure]] = lambda runs: {}
+
+
+def configure(preset: str, *changes: Mapping[str, Any]) -> ConfigDict:
+    """A preset with dotted paths set; later changes win."""
+    return as_config(functools.reduce(with_values, changes, to_fields(compjax.get_config(preset))))
+
+
+def percent(scores: pd.Series) -> str:
+    """The median and range over seeds. One that diverged scores 0."""
+    low, middle, high = 100 * scores.fillna(0).quantile([0, 0.5, 1])
+    return f"{middle:.1f}% ({low:.1f} to {high:.1f})"
+
+
+def compare(claim: str, better: pd.Series, worse: pd.Series) -> Claim:
+    """It holds if every seed of the first scores above every seed of the second."""
+    measured = f"{percent(better)} against {percent(worse)}, {len(better)} seeds each"
+    return Claim(claim, measured, bool(better.fillna(0).min() > worse.fillna(0).max()))
+
+
+def main(name: str, parts: Mapping[str, Part], argv: Sequence[str] | None = None) -> int:
+    """Runs a study's command line, and returns the exit status."""
+    parser = argparse.ArgumentParser(
+        prog=f"python -m experiments.{name}",
+        description="Trains the study's sweeps, then writes claims.csv and the figures. "
+        "The same command again resumes.",
+    )
+    parser.add_argument("--scale", choices=get_args(Scale), required=True)
+    parser.add_argument("--out", metavar="DIR", type=Path, required=True)
+    parser.add_argument("--part", choices=parts, action="append", help="only this; may repeat")
+    args = parser.parse_args(argv)
+    return exit_status(lambda: _run(parts, args.part or list(parts), args.scale, args.out))
+
+
+def _run(parts: Mapping[str, Part], chosen: Sequence[str], scale: Scale, out: Path) -> None:
+    compjax.use_all_cores()
+    _hold_to_scale(out, scale)
+    configs = {name: part.sweeps(scale, out) for name, part in parts.items()}
+    sweeps = {name: config for part in chosen for name, config in configs[part].items()}
+    # A missing file should stop the study now, and not after the parts before its own.
+    for config in sweeps.values():
+        builtin_task(config.task.name, {k: v for k, v in config.task.items() if v is not None})
+    for name, config in sweeps.items():
+        compjax.run_sweep(config, out / name)
+
+    rows = []
+    for name, part in parts.items():
+        # Parts that ran before keep their rows, since all are computed from the folders.
+        runs = _finished(out, configs[name])
+        if runs is None:
+            continue
+        rows += [_row(name, claim, scale) for claim in part.claims(runs, scale)]
+        with mpl.rc_context(style.RC):
+            for title, figure in part.figures(runs).items():
+                write_file(out / f"{title}.png", style.render(figure, dpi=140))
+    write_file(out / "claims.csv", to_csv(pd.DataFrame(rows)))
+    for row in rows:
+        print(
+            f"{row['verdict']}: {row['claim']}" + (row["measured"] and f"\n    {row['measured']}")
+        )
+    print(f"Claims: {out / 'claims.csv'}")
+
+
+def _hold_to_scale(out: Path, scale: Scale) -> None:
+    """One folder holds one scale, or a claim could be judged on another's runs."""
+    mark = out / "scale.txt"
+    if not mark.is_file():
+        usable = not out.exists() or (out.is_dir() and not any(out.iterdir()))
+        require(usable, f"{out} is not an empty folder or a study's; choose another --out")
+        write_file(mark, f"{scale}\n")
+    found = mark.read_text().strip()
+    require(found == scale, f"{out} holds the {found} scale; choose another --out for {scale}")
+
+
+def _finished(out: Path, sweeps: Iterable[str]) -> Runs | None:
+    if not all((out / name / "manifest.json").is_file() for name in sweeps):
+        return None
+    runs = {name: compjax.load_run(out / name) for name in sweeps}
+    done = all(run.results.status.isin(["ok", "diverged"]).all() for run in runs.values())
+    return runs if done else None
+
+
+def _row(part: str, claim: Claim, scale: Scale) -> dict[str, str]:
+    # A smoke run shows that the code works, and nothing about a claim.
+    holds = None if scale == "smoke" else claim.holds
+    verdict = NOT_RUN if holds is None else "reproduced" if holds else "not reproduced"
+    return {"claim": claim.claim, "measured": claim.measured, "verdict": verdict, "part": part}

@@ -1,0 +1,72 @@
+import pandas as pd
+import pytest
+
+from compjax.presets.fields import to_fields, with_values
+from compjax.training.grid import Grid
+from compjax.workflows.groups import Given, build_groups
+from experiments import study
+from experiments.edge_transformer import stand_ins
+from experiments.edge_transformer.parts import PARTS
+
+
+def run(out, *arguments, scale="smoke"):
+    return study.main("edge_transformer", PARTS, [f"--scale={scale}", f"--out={out}", *arguments])
+
+
+@pytest.mark.slow
+def test_the_smoke_scale_runs_a_part_at_a_time_and_resumes(tmp_path, capsys, no_compiling):
+    assert run(tmp_path, "--part=scan") == 0
+    assert set(pd.read_csv(tmp_path / "claims.csv").part) == {"scan", "cfq"}
+    assert run(tmp_path) == 0
+    claims = pd.read_csv(tmp_path / "claims.csv")
+    assert list(claims.columns[:3]) == ["claim", "measured", "verdict"]
+    assert (set(claims.part), set(claims.verdict)) == (set(PARTS), {study.NOT_RUN})
+    assert claims.measured[claims.part == "cfq"].isna().all()
+    figures = {path.stem for path in tmp_path.glob("*.png")}
+    assert figures == {"clutrr_lengths", "clutrr_pivots", "cogs_cases"}
+    assert "Attention to each pivot" in (tmp_path / "clutrr/report.html").read_text()
+
+    no_compiling()
+    assert run(tmp_path, "--part=cogs") == 0
+    pd.testing.assert_frame_equal(pd.read_csv(tmp_path / "claims.csv"), claims)
+    assert run(tmp_path, scale="cpu") == 2
+    assert "holds the smoke scale" in capsys.readouterr().err
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("part", ["clutrr", "cogs", "scan", "cfq"])
+def test_the_paper_scale_traces(part, tmp_path):
+    stand_ins.write_clutrr(tmp_path)
+    stand_ins.write_cogs(tmp_path)
+    stand_ins.write_scan(tmp_path, "length")
+    data = {"task.data": stand_ins.write_cfq(tmp_path), "train.buckets": 1}
+    data |= {"task.validation_rows": 0} if part in ("scan", "cfq") else {}
+    widths = []
+    for config in PARTS[part].sweeps("paper", tmp_path).values():
+        fields = with_values(to_fields(config), data)
+        if "task.split" in fields["grid"]["axes"]:
+            fields["grid"]["axes"]["task.split"] = ("mcd2",)
+        group, *_ = build_groups(fields, Grid.parse(fields["grid"]), Given())
+        params = group.traced.state.params
+        widths.append(params.get("tokens", params.get("edges"))["embedding"].shape[1])
+    assert widths == {"clutrr": [200] * 3, "cogs": [64], "scan": [256], "cfq": [256, 64]}[part]
+
+
+def test_a_claim_needs_every_seed_and_counts_a_diverged_one_as_zero():
+    def compare(better, worse):
+        return study.compare("", pd.Series(better), pd.Series(worse))
+
+    assert compare([0.9, 0.7, 0.8], [0.1, 0.6, None]) == (
+        "",
+        "80.0% (70.0 to 90.0) against 10.0% (0.0 to 60.0), 3 seeds each",
+        True,
+    )
+    assert not compare([0.9, 0.5, 0.8], [0.1, 0.6, 0.2]).holds
+    assert not compare([0.9, None, 0.8], [0.1, 0.2, 0.2]).holds
+
+
+def test_missing_data_stops_the_study_before_any_part(tmp_path, monkeypatch, capsys, no_compiling):
+    no_compiling()
+    monkeypatch.setenv("COMPJAX_DATA", str(tmp_path))
+    assert run(tmp_path / "out", scale="cpu") == 2
+    assert "data_db9b8f04.zip does not exist" in capsys.readouterr().err
