@@ -99,8 +99,8 @@ class RelationLayer(nn.Module):
         def split(y: jax.Array) -> jax.Array:
             return rearrange(y, "... (h c) -> ... h c", h=self.heads)
 
-        x, edges = state if shifts is None else (state, ())
-        key_BNND, value_BNND = shifts or _shifts(edges)
+        x = state if shifts else state[0]
+        key_BNND, value_BNND = shifts or _shifts(state[1])
         width, drop = x.shape[-1], nn.Dropout(self.dropout, deterministic=not self.train)
         q = split(xavier(x, width, "query"))
         k = split(xavier(x, width, "key")[:, None] + key_BNND)
@@ -110,10 +110,10 @@ class RelationLayer(nn.Module):
         mixed = jnp.einsum("bihj,bijhc->bihc", jax.nn.softmax(scores), v).reshape(x.shape)
         x = norm(x + drop(xavier(mixed, width, "out")), "attention_norm")
         x = norm(x + feed_forward(x, drop), "mlp_norm")
-        if shifts is not None:
+        if shifts:
             return x
         ends = xavier(mixed, width, "start")[:, :, None] + xavier(mixed, width, "end")[:, None]
-        edges = norm(edges + drop(ends), "edge_norm")
+        edges = norm(state[1] + drop(ends), "edge_norm")
         return x, norm(edges + feed_forward(edges, drop, "edge_mlp"), "edge_mlp_norm")
 
 

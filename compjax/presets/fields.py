@@ -94,6 +94,10 @@ def apply_overrides(fields: Fields, overrides: Mapping[str, str]) -> Fields:
     # The user's own text fields, such as a file name, are taken as typed.
     builtin = flatten_fields(default_fields())
     verbatim = {p for p, v in flatten_fields(fields).items() if isinstance(v, str)} - builtin.keys()
+    for section, registry in REGISTRIES.items():  # So are names such as 523348e6, unless unset.
+        hints = (item for factory in registry.values() for item in option_types(factory).items())
+        texts = {f"{section}.{name}" for name, hint in hints if hint in (str, str | None)}
+        verbatim |= {path for path in texts if overrides.get(path, "").lower() != "none"}
     values = {path: text if path in verbatim else _parse(text) for path, text in overrides.items()}
     # Fixing a field that the config sweeps would otherwise change nothing.
     axes = {path: v for path, v in fields["grid"]["axes"].items() if path not in values}

@@ -12,7 +12,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from compjax.errors import InputError, listing, require, unknown
+from compjax.errors import InputError, listing, unknown
 
 _WORDS = {int: "a whole number", float: "a finite number", bool: "true or false", str: "text"}
 
@@ -25,6 +25,13 @@ def option_types(factory: Callable[..., Any]) -> dict[str, Any]:
     return {name: p.annotation for name, p in parameters.items() if name not in added_by_linen}
 
 
+def missing_options(factory: Callable[..., Any], given: Mapping[str, Any]) -> list[str]:
+    """The keywords that have no default and are not given."""
+    parameters = inspect.signature(factory).parameters
+    needed = (n for n in option_types(factory) if parameters[n].default is inspect.Parameter.empty)
+    return [name for name in needed if name not in given]
+
+
 def resolve_options(
     factory: Callable[..., Any], given: Mapping[str, Any], section: str
 ) -> dict[str, Any]:
@@ -33,16 +40,11 @@ def resolve_options(
     Keys that the factory does not take are left out.
 
     Raises:
-        InputError: If a value has the wrong type, or a required one is missing.
+        InputError: If a value has the wrong type.
     """
     parameters, options = inspect.signature(factory).parameters, {}
     for name, hint in option_types(factory).items():
         value = given.get(name, parameters[name].default)
-        require(
-            value is not inspect.Parameter.empty,
-            f"{section}.{name} is needed, and the task does not imply it; set it, or choose "
-            f"a {section} that suits the data",
-        )
         options[name] = _coerce(value, hint, f"{section}.{name}")
     return options
 

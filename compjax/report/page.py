@@ -1,7 +1,6 @@
 """`report.html`: one page, with nothing fetched and no script."""
 
 import base64
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -15,9 +14,10 @@ from compjax.report.curves import curves_figure
 from compjax.report.diagram import diagram_figure
 from compjax.report.lengths import lengths_figure
 from compjax.report.panels import Panel, label, split_panels
-from compjax.report.pivots import Pivots, pivots_figure
+from compjax.report.pivots import pivots_figure
 from compjax.runs.files import write_file
 from compjax.runs.manifest import Manifest
+from compjax.runs.pivots import read_pivots
 
 _MOST_CURVE_PANELS, _MOST_ROWS = 24, 2000
 
@@ -34,16 +34,10 @@ class _Image(NamedTuple):
 
 
 def write_report(
-    root: Path,
-    manifest: Manifest,
-    results: pd.DataFrame,
-    metrics: pd.DataFrame,
-    pivots: tuple[str, Sequence[Pivots]] | None = None,
+    root: Path, manifest: Manifest, results: pd.DataFrame, metrics: pd.DataFrame
 ) -> Path:
-    """Writes `phase_diagram.png`, `phase_diagram.pdf` and `report.html`; returns the last.
-
-    `pivots` holds a caption, and the examples to draw; with none, the caption says why.
-    """
+    """Writes `phase_diagram.png`, `phase_diagram.pdf` and `report.html`; returns the last."""
+    pivots = read_pivots(root)
     panels = split_panels(manifest)
     with mpl.rc_context(style.RC):
         figure = diagram_figure(results, panels)
@@ -58,7 +52,7 @@ def write_report(
                 if (names := _curve_names(manifest, panel, metrics))
             ],
             "lengths": _Image.of(drawn) if (drawn := lengths_figure(results, panels)) else None,
-            "pivots": _Image.of(pivots_figure(pivots[1])) if pivots and pivots[1] else None,
+            "pivots": pivots and _Image.of(pivots_figure(pivots), f"Member {pivots[0].member}"),
             "commutativity": _commutativity(results, panels),
         }
 
@@ -75,7 +69,6 @@ def write_report(
         manifest=manifest,
         subjects=dict.fromkeys(f"{g.model['name']} on {g.task['name']}" for g in manifest.groups),
         notes=dict.fromkeys(note for g in manifest.groups for note in g.task.get("notes", ())),
-        pivots_caption=pivots and pivots[0],
         statuses=results.status.value_counts().to_dict(),
         has_phases=any(panel.phases for panel in panels),
         hidden_panels=max(0, len(panels) - _MOST_CURVE_PANELS),
@@ -96,6 +89,8 @@ def _curve_names(manifest: Manifest, panel: Panel, metrics: pd.DataFrame) -> lis
     kinds = [s.removeprefix(f"{split}_") for s in scores for split in splits if s.startswith(split)]
     names = ["train_loss" if "train_loss" in metrics else "objective"]
     names += [f"{split}_{kind}" for kind in kinds for split in splits]
+    if not kinds:  # The task has renamed its headline.
+        names += [*(f"{split}_accuracy" for split in splits), panel.headline]
     measured = panel.of(metrics).dropna(axis=1, how="all")
     return [name for name in dict.fromkeys(names) if name in measured][:6]
 

@@ -1,26 +1,11 @@
 """Which pivots the query edge attends to, layer by layer."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
 
-import numpy as np
 from matplotlib.figure import Figure
 
 from compjax.report import style
-
-
-class Pivots(NamedTuple):
-    """The attention of one example's query edge.
-
-    Attributes:
-        title: Says which example, and the answer.
-        weights: `(depth, nodes)`, averaged over heads, from the query's start towards its end.
-        nodes: A label for each node.
-    """
-
-    title: str
-    weights: np.ndarray
-    nodes: Sequence[str]
+from compjax.runs.pivots import Pivots
 
 
 def pivots_figure(examples: Sequence[Pivots]) -> Figure:
@@ -30,7 +15,7 @@ def pivots_figure(examples: Sequence[Pivots]) -> Figure:
     figure = Figure(figsize=size, layout="constrained")
     (axes,) = figure.subplots(1, len(examples), sharey=True, squeeze=False, width_ratios=widths)
     top = max(example.weights.max() for example in examples)
-    for ax, (title, weights, nodes) in zip(axes, examples, strict=True):
+    for ax, (_, title, nodes, weights) in zip(axes, examples, strict=True):
         image = ax.imshow(weights, cmap=style.SEQUENTIAL, vmin=0, vmax=top, aspect="auto")
         ax.set_xticks(range(len(nodes)), nodes, rotation=60, ha="right", rotation_mode="anchor")
         ax.set_yticks(range(len(weights)), map(str, range(1, len(weights) + 1)))

@@ -46,9 +46,10 @@ class GroupRecord:
     def differences(self, new: "GroupRecord", same_libraries: bool) -> list[str]:
         """Words for each way in which `new` would train differently."""
         ours, theirs = self.settings, new.settings
+        # The data may move, since its fingerprint is compared.
         changes = [
             f"{path} ({_show(ours.get(path))} there, {_show(theirs.get(path))} here)"
-            for path in sorted(ours.keys() | theirs.keys())
+            for path in sorted((ours.keys() | theirs.keys()) - {"task.data"})
             if _show(ours.get(path)) != _show(theirs.get(path))
         ]
         facts = {

@@ -21,7 +21,7 @@ def save_predictions(root: Path, member: int, splits: PerExample) -> None:
         for name, array in values.items()
     }
     content = io.BytesIO()
-    np.savez(content, **arrays)
+    np.savez_compressed(content, **arrays)
     write_file(_path(root, member), content.getvalue())
 
 

@@ -13,7 +13,7 @@ import optax
 from compjax.errors import require
 from compjax.ops.decoding import PAD, UNKNOWN
 from compjax.tasks.groups import accuracy_by_group
-from compjax.tasks.padding import Padding, crop_axis
+from compjax.tasks.padding import Padding, crop_axis, padded_length
 from compjax.tasks.task import Task
 from compjax.tasks.vocabulary import Vocabulary, Words
 
@@ -58,7 +58,8 @@ def tagging_task(
     tags = {
         name: Vocabulary(s.tags[name] for s in splits["train"]) for name in splits["train"][0].tags
     }
-    length = max(len(sentence) for sentences in tokens.values() for sentence in sentences)
+    lengths = {split: list(map(len, sentences)) for split, sentences in tokens.items()}
+    length = padded_length(lengths, fields.get("row_ids", {}), arrays=2 + len(tags))
     notes = words.unseen("words", tokens, "They are read as one unknown word.")
     for name, vocabulary in tags.items():
         values = {split: [s.tags[name] for s in sentences] for split, sentences in splits.items()}
@@ -74,7 +75,11 @@ def tagging_task(
         return ids, labels, np.array([s.case for s in sentences])
 
     minor = None if function_arcs is None else tuple(map(function_arcs, tags[ARC].words))
-    scorer = _Scorer({name: len(vocabulary) for name, vocabulary in tags.items()}, minor)
+    scorer = _Scorer(
+        {name: len(vocabulary) for name, vocabulary in tags.items()},
+        minor,
+        float(np.mean(lengths["train"])),
+    )
     return Task(
         splits={name: arrays(sentences) for name, sentences in splits.items()},
         loss=scorer.loss,
@@ -92,6 +97,7 @@ def tagging_task(
 class _Scorer:
     classes: Mapping[str, int]
     is_function_arc: tuple[bool, ...] | None
+    mean_length: float
 
     @property
     def outputs(self) -> dict[str, int]:
@@ -99,9 +105,9 @@ class _Scorer:
         return {"token_outputs": sum(self.classes.values()) - arcs, "pair_outputs": 1 + arcs}
 
     def loss(self, model: Any, batch: Any, context: Any) -> jax.Array:
-        """The sum over the parent and the tags of a mean over real tokens."""
+        """Summed over the parent and the tags. Every token weighs the same, in any bucket."""
         losses = self._token_losses(self._outputs(model, batch[0]), batch)
-        return losses.sum() / (batch[0] != PAD).sum()
+        return losses.sum(axis=1) / self.mean_length
 
     def evaluate(self, model: Any, batch: Any, context: Any) -> dict[str, jax.Array]:
         tokens, labels, _ = batch

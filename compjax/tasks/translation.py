@@ -13,7 +13,7 @@ import optax
 from compjax.errors import require
 from compjax.ops.decoding import PAD, UNKNOWN, greedy_decode
 from compjax.tasks.groups import accuracy_by_group
-from compjax.tasks.padding import Padding
+from compjax.tasks.padding import Padding, padded_length
 from compjax.tasks.task import Task
 from compjax.tasks.vocabulary import Vocabulary, Words
 
@@ -55,11 +55,12 @@ def translation_task(
     words = Vocabulary([*sources["train"], *targets["train"]])
 
     def encode(side: Mapping[str, Sequence[Words]]) -> dict[str, np.ndarray]:
-        length = 1 + max(len(sentence) for sentences in side.values() for sentence in sentences)
+        lengths = {split: [len(row) + 1 for row in rows] for split, rows in side.items()}
+        length = padded_length(lengths, fields.get("row_ids", {}))
         return {split: words.encode(rows, length, end=True) for split, rows in side.items()}
 
     source_ids, target_ids = encode(sources), encode(targets)
-    scorer = _Scorer(len(words), longest_output)
+    scorer = _Scorer(len(words), longest_output, 1 + float(np.mean([*map(len, targets["train"])])))
     return Task(
         splits={
             name: (
@@ -87,10 +88,11 @@ def translation_task(
 class _Scorer:
     words: int
     longest_output: int | None
+    mean_length: float
 
     def loss(self, model: Any, batch: Any, context: Any) -> jax.Array:
-        """The mean over real target tokens."""
-        return self._forced(model, batch[0])[1].sum() / (batch[0]["target"] != PAD).sum()
+        """Every target token weighs the same, in any bucket."""
+        return self._forced(model, batch[0])[1].sum(axis=1) / self.mean_length
 
     def force(self, model: Any, batch: Any, context: Any) -> dict[str, jax.Array]:
         target = batch[0]["target"]

@@ -4,10 +4,11 @@ import dataclasses
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 
 from compjax.errors import blame, require
-from compjax.tasks.padding import Padding
+from compjax.tasks import Padding, Task
 from compjax.tasks.rows import count_rows, take_rows
 
 
@@ -55,9 +56,20 @@ class Buckets:
         for i in np.unique(which).tolist():
             positions = np.flatnonzero(which == i)
             with blame("the task's padding failed to crop its rows"):
-                cropped = self.padding.crop(rows, *self.shapes[i])
-            buckets[i] = Bucket(positions, take_rows(cropped, positions))
+                cropped = self.padding.crop(take_rows(rows, positions), *self.shapes[i])
+            buckets[i] = Bucket(positions, jax.tree.map(np.ascontiguousarray, cropped))
         return buckets
+
+
+def longest_row(task: Task, splits: Iterable[str]) -> str:
+    """The length and place of these splits' longest row, in words; empty without padding."""
+    if task.padding is None:
+        return ""
+    totals = {split: _lengths(task.padding, task.rows[split]).sum(axis=1) for split in splits}
+    split = max(totals, key=lambda name: totals[name].max())
+    row = int(totals[split].argmax())
+    name = np.asarray(task.row_ids[split])[row] if split in task.row_ids else row
+    return f"length {totals[split][row]} (split {split!r}, row {name})"
 
 
 def _lengths(padding: Padding, rows: Any) -> np.ndarray:

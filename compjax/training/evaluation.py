@@ -1,6 +1,6 @@
 """From a task's per-example values to metrics, in batches of a few fixed shapes."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import jax
@@ -25,39 +25,36 @@ class Batcher:
                 size = min(batch_size, len(bucket.positions))
                 self._sizes[_shapes(bucket)] = max(size, self._sizes.get(_shapes(bucket), 0))
 
-    @property
-    def longest(self) -> int:
-        """The length of the longest row; 0 if the task has no padding."""
-        return self._buckets.limits[-1]
-
     def examples(self, split: str) -> Iterator[Any]:
         """One batch of each shape that a split needs."""
         for bucket in self._buckets.sort(self._task.rows[split]).values():
             yield next(self._batches(bucket))[1]
 
-    def per_example(self, evaluate: Callable[[Any, np.int32], Any], rows: Any) -> PerExample:
-        """Runs `evaluate(batch, index)` over rows of a split; returns `(slab, rows, ...)` arrays.
+    def per_example(self, program: Any, args: tuple[Any, ...], rows: Any) -> PerExample:
+        """Runs the jitted `program(*args, batch, index)` over rows; gives `(slab, rows, ...)`.
 
-        Values whose shape follows the bucket's are filled up with zeros.
+        Zeros fill up values to the shape that they would have on rows that are not cropped.
         """
         positions: list[np.ndarray] = []
         parts: list[Any] = []
         for bucket in self._buckets.sort(rows).values():
             for where, batch in self._batches(bucket):
                 positions.append(where)
-                parts.append(evaluate(batch, np.int32(len(parts))))
+                parts.append(program(*args, batch, np.int32(len(parts))))
                 if len(parts) > 1:  # One behind, so that the devices stay busy but never fill up.
                     parts[-2] = jax.device_get(parts[-2])
 
-        def join(*arrays: np.ndarray) -> np.ndarray:
-            widest = np.max([array.shape[2:] for array in arrays], axis=0)
-            joined = np.zeros((len(arrays[0]), count_rows(rows), *widest), arrays[0].dtype)
+        def join(whole: Any, *arrays: np.ndarray) -> np.ndarray:
+            joined = np.zeros((len(arrays[0]), count_rows(rows), *whole.shape[2:]), whole.dtype)
             for where, array in zip(positions, arrays, strict=True):
-                corner: Any = tuple(map(slice, array.shape[2:]))
-                joined[:, where, *corner] = array[:, : len(where)]
+                corner: Any = (slice(None), where, *map(slice, array.shape[2:]))
+                joined[corner] = array[:, : len(where)]
             return joined
 
-        return jax.tree.map(join, *jax.device_get(parts))
+        whole = parts[0]
+        if self._task.padding:
+            whole = program.eval_shape(*args, take_rows(rows, np.zeros(2, int)), np.int32(0))
+        return jax.tree.map(join, whole, *jax.device_get(parts))
 
     def _batches(self, bucket: Bucket) -> Iterator[tuple[np.ndarray, Any]]:
         """The last batch is filled from the bucket's start; the surplus has no positions."""
@@ -74,13 +71,18 @@ def monitored_rows(rows: Any, most: int | None) -> Any:
     return take_rows(rows, np.sort(np.random.default_rng(0).choice(count_rows(rows), most, False)))
 
 
+def is_averaged(name: str) -> bool:
+    """Whether the mean of this entry of a task's evaluation is a metric."""
+    return not name.startswith(("prediction", "_"))
+
+
 def summarize(task: Task, split: str, values: PerExample, rows: Any) -> dict[str, float]:
     """One member's metrics on one split, named `SPLIT_METRIC` unless the task renames them."""
     with np.errstate(all="ignore"):  # A member on its way to divergence has infinite values.
         metrics: Mapping[str, Any] = {
             name: array.astype(np.float64).mean()
             for name, array in values.items()
-            if not name.startswith(("prediction", "_"))
+            if is_averaged(name)
         }
         if task.summarize:
             metrics = {**metrics, **task.summarize(values, rows)}

@@ -26,7 +26,7 @@ class Footprint:
         evaluation: The temporaries of an evaluation batch.
         shared: The data and given weights, held once per device for all members.
         convolves: Whether the step has convolutions.
-        longest: For `train` and `eval`, the length of the longest row, if lengths differ.
+        longest: For `train` and `eval`, words for the longest row, if lengths differ.
     """
 
     state: int
@@ -34,7 +34,7 @@ class Footprint:
     evaluation: int
     shared: int
     convolves: bool = False
-    longest: Mapping[str, int] = dataclasses.field(default_factory=dict)
+    longest: Mapping[str, str] = dataclasses.field(default_factory=dict)
 
     @property
     def working(self) -> int:
@@ -110,7 +110,7 @@ def _too_large(chunk: int, needed: int, footprint: Footprint, hardware: Hardware
         )
     return InputError(
         f"{'one member needs' if chunk == 1 else f'a chunk of {chunk} members needs'} about "
-        f"{_gigabytes(needed)} of memory{f' for rows of length {longest}' if longest else ''}, "
+        f"{_gigabytes(needed)} of memory{f' for rows of {longest}' if longest else ''}, "
         f"but {_gigabytes(hardware.memory)} can be used; {remedy}, or raise execution.memory_gb "
         "if there is more"
     )

@@ -81,9 +81,9 @@ class Population:
                 yield {name: take_rows(values, row) for name, values in slab.items()}
 
     def _evaluate(self, slab: int, split: str, rows: Any, step: int) -> PerExample:
-        program, batcher = self.engine.evaluate[split], self.engine.learner.batcher
-        args = self.states[slab], self.values[slab], self.engine.shared, np.int32(step)
-        return batcher.per_example(lambda batch, index: program(*args, batch, index), rows)
+        engine = self.engine
+        args = self.states[slab], self.values[slab], engine.shared, np.int32(step)
+        return engine.learner.batcher.per_example(engine.evaluate[split], args, rows)
 
     def _into_slabs(self, tree: Any) -> list[Any]:
         slab = self.engine.plan.slab

@@ -17,7 +17,8 @@ from compjax.runs.results import RESERVED_COLUMNS
 from compjax.tasks import Phases
 from compjax.tasks.rows import count_rows, take_rows
 from compjax.training import jaxprs
-from compjax.training.evaluation import summarize
+from compjax.training.buckets import longest_row
+from compjax.training.evaluation import is_averaged, summarize
 from compjax.training.grid import TRACED_AXES, as_arrays
 from compjax.training.learner import Learner, State, is_key
 from compjax.training.plan import Footprint
@@ -85,7 +86,7 @@ def preflight(learner: Learner, member: Mapping[str, Any]) -> Traced:
         convolves=any(
             eqn.primitive.name == "conv_general_dilated" for eqn in jaxprs.equations(program.jaxpr)
         ),
-        longest={"train": learner.buckets.limits[-1], "eval": learner.batcher.longest},
+        longest={"train": longest_row(task, ["train"]), "eval": longest_row(task, task.rows)},
     )
     return Traced(state, footprint, jaxprs.digest(programs), columns, phases, unused)
 
@@ -95,24 +96,36 @@ def _trace_evaluations(
 ) -> tuple[list[Jaxpr], list[str]]:
     """Each split's evaluation program, and the names of all their metrics."""
     task, shared, step = learner.task, learner.shared, np.int32(0)
+    traces: dict[Any, tuple[Any, Any]] = {}
+
+    def trace(split: str, batch: Any) -> Any:
+        key = task.evaluator(split), str(jax.tree.map(np.shape, batch))
+        if key not in traces:
+            evaluate = functools.partial(learner.evaluate, task.evaluator(split))
+            make = jax.make_jaxpr(evaluate, return_shape=True)
+            traces[key] = make(state, values, shared, step, batch, step)
+            _check_per_example(split, traces[key][1], count_rows(batch))
+        return traces[key]
+
     columns: list[str] = []
-    evaluations: dict[Any, tuple[Any, Any]] = {}
+    programs = []
     for split, rows in task.rows.items():
-        evaluate = functools.partial(learner.evaluate, task.evaluator(split))
         with blame(f"the evaluation of split {split!r} failed"):
-            for batch in learner.batcher.examples(split):
-                key = task.evaluator(split), str(jax.tree.map(np.shape, batch))
-                if key not in evaluations:
-                    trace = jax.make_jaxpr(evaluate, return_shape=True)
-                    evaluations[key] = trace(state, values, shared, step, batch, step)
-                shapes = evaluations[key][1]
-                _check_per_example(split, shapes, count_rows(batch))
+            traced, cropped = zip(
+                *(trace(split, b) for b in learner.batcher.examples(split)), strict=True
+            )
+            whole = (
+                trace(split, take_rows(rows, np.zeros(2, int)))[1] if task.padding else cropped[0]
+            )
+            _check_averaged(split, [whole, *cropped])
             # Only the names matter, so the values are stand-ins.
             ones = {
-                n: np.ones((task.size(split), *v.shape[1:]), v.dtype) for n, v in shapes.items()
+                name: np.broadcast_to(np.ones((), v.dtype), (task.size(split), *v.shape[1:]))
+                for name, v in whole.items()
             }
             columns += summarize(task, split, ones, rows)
-    return [traced.jaxpr for traced, _ in evaluations.values()], columns
+        programs += [program.jaxpr for program in traced]
+    return programs, columns
 
 
 def _unused(
@@ -212,6 +225,15 @@ def _check_per_example(split: str, shapes: Mapping[str, Any], size: int) -> None
             getattr(value, "shape", ())[:1] == (size,),
             f"the evaluation of split {split!r} must give one array with a row per example for "
             f"{name!r}; leave the averaging to compjax, or use the task's summarize",
+        )
+
+
+def _check_averaged(split: str, shapes: list[Mapping[str, Any]]) -> None:
+    for name in filter(is_averaged, shapes[0]):
+        require(
+            len({entries[name].shape[1:] for entries in shapes}) == 1,
+            f"the mean of {name!r} on split {split!r} would count padding; reduce it to one value "
+            f"per row, or name it '_{name}' and use the task's summarize",
         )
 
 

@@ -18,7 +18,7 @@ from compjax.models.calling import flatten, unflatten
 from compjax.models.registry import MODELS
 from compjax.presets.defaults import as_config
 from compjax.presets.fields import Fields, flatten_fields, with_values
-from compjax.presets.options import option_types, resolve_options
+from compjax.presets.options import missing_options, option_types, resolve_options
 from compjax.runs.files import jsonable
 from compjax.runs.manifest import GroupRecord
 from compjax.runs.results import RESERVED_COLUMNS
@@ -155,6 +155,7 @@ class _Builder:
         traced = preflight(learner, members[0])
 
         ignored = (*NOT_OF_A_GROUP, *(f"{s}." for s in given.ignored_sections()))
+        ignored += () if task.padding else ("train.buckets",)
         recorded = {p: v for p, v in flatten_fields(resolved).items() if not p.startswith(ignored)}
         values = {path: recorded.setdefault(path, value) for path, value in values.items()}
         has_own_code = any(x is not None for x in (given.task, given.model, given.optimizer))
@@ -197,7 +198,14 @@ class _Builder:
         if self.given.model is not None:
             return own_model(self.given.model, fields, lambda: task)
         name = fields["model"]["name"]
-        model = builtin_model(name, {**task.sizes, **_set(fields["model"])})
+        options = {**task.sizes, **_set(fields["model"])}
+        if lacking := missing_options(MODELS[name], options):
+            suited = [n for n, kind in MODELS.items() if not missing_options(kind, task.sizes)]
+            raise InputError(
+                f"model.{lacking[0]} is needed, and the task does not imply it; set it, or choose "
+                f"a model that suits the data{f': {listing(suited)}' if suited else ''}"
+            )
+        model = builtin_model(name, options)
         resolved["model"] = {"name": name} | module_fields(model)
         return model
 

@@ -1,40 +1,36 @@
-"""Picks examples of a graph task, and reads a trained Edge Transformer's pivots on them."""
+"""Reads a trained Edge Transformer's pivots while its task is at hand, for the report."""
 
-from typing import TYPE_CHECKING, Any
+import contextlib
+from typing import Any
 
-import flax.linen as nn
 import jax
 import numpy as np
 
 from compjax.errors import InputError
-from compjax.report.pivots import Pivots
 from compjax.runs.manifest import Manifest
-from compjax.tasks import Task
+from compjax.runs.pivots import FILE_NAME, Pivots, save_pivots
 from compjax.tasks.rows import take_rows
-
-if TYPE_CHECKING:
-    from compjax.workflows.run import Run
+from compjax.workflows.run import Run
 
 
-def pivots_of_run(run: "Run", manifest: Manifest) -> tuple[str, list[Pivots]] | None:
-    """A caption and the examples, for the first finished Edge Transformer on a built-in task."""
+def record_pivots(run: Run, manifest: Manifest) -> None:
+    """Saves those of the first finished `edge` model on a built-in task, if none are saved."""
     for member in run.results.member[run.results.status == "ok"]:
         group = manifest.groups[manifest.members[member].group]
-        is_edge = group.settings.get("model.name") == "edge" and group.model["builtin"]
+        is_edge = group.model["builtin"] and group.model["name"] == "edge"
         if is_edge and group.task["builtin"] and group.settings["model.attention"] == "triangular":
-            try:
-                params, view = run.params(member), run.member(member)
-                return f"This is member {member}.", query_pivots(view.model, params, view.task)
-            except InputError as error:  # The rest of the report needs neither data nor weights.
-                return f"It is not drawn: {error}", []
-    return None
+            if not (run.path / FILE_NAME).exists():
+                with contextlib.suppress(InputError):  # Checkpoints may be off.
+                    save_pivots(run.path, _examples(run, member))
+            return
 
 
-def query_pivots(model: nn.Module, params: Any, task: Task) -> list[Pivots]:
+def _examples(run: Run, member: int) -> list[Pivots]:
     """For the shortest, a middle and the longest chain length of the task's last split.
 
     Each example is the first of its length with the most nodes, whatever the model answers.
     """
+    params, model, task = run.params(member), run.member(member).model, run.member(member).task
     graphs, labels, hops = list(task.rows.values())[-1]
     lengths, sizes = np.unique(hops), graphs["real"].sum(axis=1)
     chosen = np.unique(lengths[[0, len(lengths) // 2, -1]])
@@ -50,9 +46,11 @@ def query_pivots(model: nn.Module, params: Any, task: Task) -> list[Pivots]:
     for row, answer, attention in zip(rows, logits.argmax(axis=1), weights, strict=True):
         reached = _walk(take_rows(graphs, row))
         verdict = "right" if answer == labels[row] else f"not {classes[labels[row]]}"
-        title = f"{hops[row]} hops\n{classes[answer]}: {verdict}"
+        title = (
+            f"{hops[row]} hops\n{classes[answer] if answer < len(classes) else answer}: {verdict}"
+        )
         names = ["start", *(relations[label] for label in list(reached.values())[1:])]
-        examples.append(Pivots(title, attention.mean(axis=1)[:, list(reached)], names))
+        examples.append(Pivots(member, title, names, attention.mean(axis=1)[:, list(reached)]))
     return examples
 
 

@@ -205,12 +205,9 @@ class Run:
 
     def write_report(self) -> Path:
         """Writes the phase diagram and `report.html`, and returns the page's path."""
-        # Matplotlib is slow to import.
-        from compjax.report.page import write_report
-        from compjax.workflows.pivots import pivots_of_run
+        from compjax.report.page import write_report  # Matplotlib is slow to import.
 
-        pivots = pivots_of_run(self, self._manifest)
-        return write_report(self.path, self._manifest, self.results, self.metrics, pivots)
+        return write_report(self.path, self._manifest, self.results, self.metrics)
 
     def __repr__(self) -> str:
         counts = self.results.status.value_counts()

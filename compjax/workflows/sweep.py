@@ -25,6 +25,7 @@ from compjax.training.resume import starting_points
 from compjax.training.trainer import Callback, Trainer
 from compjax.workflows.describe import describe_value
 from compjax.workflows.groups import Given, Group, ModelSource, TaskSource, build_groups
+from compjax.workflows.pivots import record_pivots
 from compjax.workflows.progress import Display
 from compjax.workflows.run import Run
 
@@ -96,6 +97,7 @@ def run_sweep(
             save_frozen(root, flatten(groups[0].learner.frozen))
         _train(root, manifest, groups, hardware, callback, progress)
         run = Run(root, built=[group.learner for group in groups])
+        record_pivots(run, manifest)
         if report:
             run.write_report()
     return run

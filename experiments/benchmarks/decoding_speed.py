@@ -1,6 +1,7 @@
 """Greedy decoding with its cache, against running the whole model again for each token."""
 
 import functools
+from typing import Any
 
 import jax
 import numpy as np
@@ -20,7 +21,7 @@ def contender(model: EdgeSeq2Seq | TransformerSeq2Seq, cached: bool) -> Contende
     variables["params"]["head"]["kernel"] *= 0
 
     @jax.jit
-    def decode(variables: dict[str, jax.Array], source: jax.Array) -> jax.Array:
+    def decode(variables: Any, source: jax.Array) -> jax.Array:
         apply = functools.partial(model.apply, variables)
         return greedy_decode(apply, source, LENGTH, cached=cached)
 

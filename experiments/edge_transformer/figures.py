@@ -6,8 +6,8 @@ from matplotlib.figure import Figure
 from compjax.report import style
 from compjax.report.lengths import draw_lengths
 from compjax.report.pivots import pivots_figure
+from compjax.runs.pivots import read_pivots
 from compjax.tasks.public.cogs import STRUCTURAL
-from compjax.workflows.pivots import query_pivots
 from experiments.edge_transformer.sweeps import ABLATIONS, GRAPH_MODELS, TAGGERS
 from experiments.study import Runs
 
@@ -40,13 +40,8 @@ def clutrr(runs: Runs) -> dict[str, Figure]:
         ax.set_title(f"{title}: median and range over seeds")
         ax.legend(loc="upper center", bbox_to_anchor=(0.5, -0.18), ncols=2, reverse=True)
         ax.label_outer()
-    drawn, run = {"clutrr_lengths": figure}, runs["clutrr"]
-    for member in models["edge"].query("status == 'ok'").member[:1]:
-        view = run.member(member)
-        drawn["clutrr_pivots"] = pivots_figure(
-            query_pivots(view.model, run.params(member), view.task)
-        )
-    return drawn
+    pivots = read_pivots(runs["clutrr"].path)
+    return {"clutrr_lengths": figure} | ({"clutrr_pivots": pivots_figure(pivots)} if pivots else {})
 
 
 def cogs(runs: Runs) -> dict[str, Figure]:

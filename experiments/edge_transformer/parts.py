@@ -21,12 +21,11 @@ def _search(runs: Runs, scale: Scale) -> Iterator[Claim]:
     results = runs["search"].results
     # One length has too few rows to tell settings apart.
     long = results.filter(regex=r"validation_accuracy_k([7-9]|10)$").mean(axis=1)
-    yield compare(
-        "CLUTRR validation, 7 to 10 hops: γ = 0.8 with λ = 0.1 beats the paper's initialisation "
-        "without decay",
-        long[(results.gamma == 0.8) & (results.weight_decay == 0.1)],
-        long[results.gamma.isna() & (results.weight_decay == 0)],
-    )
+    plain, decayed = (long[(results.gamma == 0.8) & (results.weight_decay == d)] for d in (0, 0.1))
+    own = long[results.gamma.isna() & (results.weight_decay == 0)]
+    setting = "CLUTRR validation, 7 to 10 hops"
+    yield compare(f"{setting}: without decay, γ = 0.8 beats the paper's initialisation", plain, own)
+    yield compare(f"{setting}: at γ = 0.8, λ = 0.1 beats no decay", decayed, plain)
 
 
 def _cogs(runs: Runs, scale: Scale) -> Iterator[Claim]:

@@ -55,7 +55,7 @@ def clutrr(scale: Scale, out: Path) -> Sweeps:
     """The baselines and the ablations, each tested at the depth that it was trained at."""
     cpu = {"grid.seed": (0, 1, 2, 3), "model.width": 32, "model.depth": 6, "model.dropout": 0.2}
     sized = _clutrr_smoke(out) if scale == "smoke" else cpu | {"train.steps": 2500}
-    base = {"model.eval_depth": None, "task.validation_set": "db9b8f04"}
+    base: dict[str, Any] = {"model.eval_depth": None, "task.validation_set": "db9b8f04"}
     base |= _CLUTRR_PAPER if scale == "paper" else sized
     return {
         "clutrr": configure("clutrr", base, {"grid.axes.model.name": GRAPH_MODELS}),
@@ -94,8 +94,11 @@ def cogs(scale: Scale, out: Path) -> Sweeps:
 
 
 def scan(scale: Scale, out: Path) -> Sweeps:
-    """The length split. The paper has no SCAN, so `paper` takes its sizes for CFQ."""
-    sized = _published((256, 8, 4), 6e-4, 1000, 25_000) if scale == "paper" else {}
+    """The length split. The paper has no SCAN, so `paper` takes its settings for CFQ."""
+    sized: dict[str, Any] = {}
+    if scale == "paper":
+        sized = _published((256, 8, 4), 6e-4, 1000, 25_000)
+        sized |= {"grid.weight_decay": 0.0, "model.dropout": 0.1, "train.batch_size": 64}
     if scale == "smoke":
         data = stand_ins.write_scan(out / "stand_ins", "length")
         sized = _SMOKE | {"task.data": data, "task.validation_rows": 2}

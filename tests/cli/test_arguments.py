@@ -79,7 +79,18 @@ def test_a_broken_config_file(source, message, capsys, tmp_path):
 def test_presets_are_listed_and_print_as_overrides(capsys):
     assert main(["presets"]) == 0
     names = [line.split()[0] for line in capsys.readouterr().out.splitlines()]
-    assert names == ["anchor", "anchor_paper_s", "anchor_paper_g", "edge"]
+    assert names == [
+        "anchor",
+        "anchor_paper_s",
+        "anchor_paper_g",
+        "edge",
+        "clutrr",
+        "cogs_tags",
+        "scan",
+        "cfq",
+    ]
+    assert main(["presets", "clutrr", "--config.task.train_set=523348e6"]) == 0
+    assert "task.train_set = 523348e6" in capsys.readouterr().out.splitlines()
     assert main(["presets", "anchor", "--config.train.steps=1e3"]) == 0
     lines = capsys.readouterr().out.splitlines()
     assert {"grid.gamma = 0.3,0.5,0.8", "model.heads = 4", "task.modulus = 3"} <= set(lines)

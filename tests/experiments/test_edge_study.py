@@ -1,6 +1,7 @@
 import pandas as pd
 import pytest
 
+import compjax
 from compjax.presets.fields import to_fields, with_values
 from compjax.training.grid import Grid
 from compjax.workflows.groups import Given, build_groups
@@ -34,9 +35,10 @@ def test_the_smoke_scale_runs_a_part_at_a_time_and_resumes(tmp_path, capsys, no_
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("part", ["clutrr", "cogs", "scan", "cfq"])
+@pytest.mark.parametrize("part", PARTS)
 def test_the_paper_scale_traces(part, tmp_path):
     stand_ins.write_clutrr(tmp_path)
+    stand_ins.write_clutrr(tmp_path, name="089907f8")
     stand_ins.write_cogs(tmp_path)
     stand_ins.write_scan(tmp_path, "length")
     data = {"task.data": stand_ins.write_cfq(tmp_path), "train.buckets": 1}
@@ -49,7 +51,8 @@ def test_the_paper_scale_traces(part, tmp_path):
         group, *_ = build_groups(fields, Grid.parse(fields["grid"]), Given())
         params = group.traced.state.params
         widths.append(params.get("tokens", params.get("edges"))["embedding"].shape[1])
-    assert widths == {"clutrr": [200] * 3, "cogs": [64], "scan": [256], "cfq": [256, 64]}[part]
+    published = {"clutrr": [200] * 3, "cogs": [64], "scan": [256], "cfq": [256, 64]}
+    assert widths == published.get(part, [compjax.get_config("clutrr").model.width])
 
 
 def test_a_claim_needs_every_seed_and_counts_a_diverged_one_as_zero():

@@ -59,7 +59,11 @@ def task(observe=lambda *_: None):
         return {"output": model(batch[0]), "prediction": batch[0]}
 
     splits = {"train": padded(LENGTHS), "long": padded([12, 1, 5])}
-    return Task(splits, loss, evaluate, padding=PADDING)
+
+    def summarize(values, rows):
+        return {"error": np.abs(values["prediction"] - rows[0]).max()}
+
+    return Task(splits, loss, evaluate, summarize, padding=PADDING)
 
 
 def test_vmapped_members_share_one_bucket_a_step_and_see_each_row_once_an_epoch(sweep):
@@ -68,7 +72,7 @@ def test_vmapped_members_share_one_bucket_a_step_and_see_each_row_once_an_epoch(
     def record(seed, step, x, ids):
         seen.setdefault((int(seed), int(step)), []).append((x.shape[1], ids.tolist()))
 
-    settings = {"grid.seed": (0, 1), "train.batch_size": 4, "execution.devices": 1}
+    settings = {"grid.seed": (0, 1), "train.batch_size": 4, "execution.devices": 1, "eval.rows": 2}
     observed = task(lambda *values: jax.debug.callback(record, *values))
     run = sweep(settings | {"execution.chunk": 2}, task=observed, model=Total())
     assert {len(batches) for batches in seen.values()} == {1}
@@ -83,6 +87,7 @@ def test_vmapped_members_share_one_bucket_a_step_and_see_each_row_once_an_epoch(
     assert_same_run(
         sweep(settings | {"execution.chunk": 1}, "apart", task=task(), model=Total()), run
     )
+    assert (run.metrics.filter(like="error") == 0).all(axis=None)
     for split, (x, _) in observed.splits.items():
         saved = run.predictions(1, split)
         np.testing.assert_array_equal(np.stack(saved.prediction), x)
@@ -92,4 +97,12 @@ def test_vmapped_members_share_one_bucket_a_step_and_see_each_row_once_an_epoch(
 def test_lengths_of_the_wrong_shape_are_refused(sweep):
     wrong = dataclasses.replace(task(), padding=Padding(lambda rows: np.ones(3, int), crop_axis))
     with pytest.raises(InputError, match=r"lengths of shape \(3,\).* for 24 rows"):
+        sweep(task=wrong, model=Total())
+
+
+def test_a_mean_that_would_count_padding_is_refused(sweep):
+    wrong = dataclasses.replace(task(), evaluate=lambda model, batch, _: {"right": batch[0] > 0})
+    with pytest.raises(
+        InputError, match="the mean of 'right' on split 'train' would count padding"
+    ):
         sweep(task=wrong, model=Total())

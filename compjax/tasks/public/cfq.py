@@ -1,12 +1,15 @@
 """CFQ (Keysers et al., 2020): questions, their SPARQL queries and their dependency trees."""
 
+import codecs
+import collections
 import contextlib
+import io
 import json
 import sys
 import tarfile
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import IO, Any, Literal
+from typing import IO, Any, Literal, cast
 
 import ijson
 
@@ -121,7 +124,10 @@ def _source(data: str | None) -> Path:
     """The unpacked folder if there is one, and otherwise the archive."""
     root = data_root()
     folder = Path(data).expanduser() if data is not None else root and root / "cfq"
-    return folder if folder and (folder / "splits").is_dir() else _ARCHIVE.locate(data)
+    if folder and (folder / "splits").is_dir():
+        return folder
+    later = folder / "cfq1.1.tar.gz" if folder else None  # Its checksum is not known.
+    return later if later and later.is_file() else _ARCHIVE.locate(data)
 
 
 @contextlib.contextmanager
@@ -158,11 +164,15 @@ def _read_split(source: Path, split: str, test: bool) -> dict[str, list[int]]:
             isinstance(found, list) and found and all(type(i) is int and i >= 0 for i in found),
             f"{name} must have {part}Idxs, a list of positions from 0; repair it",
         )
-        require(len(set(found)) == len(found), f"{name} repeats a position in {part}Idxs; keep one")
+    counts = collections.Counter(i for found in positions.values() for i in found)
+    position, count = counts.most_common(1)[0]
+    require(count == 1, f"{name} lists position {position} more than once; keep it in one place")
     return positions
 
 
 def _read_pairs(name: str, stream: IO[bytes]) -> Iterator[Pair]:
+    if cast(io.BufferedReader, stream).peek(3).startswith(codecs.BOM_UTF8):
+        stream.read(3)
     for position, entry in enumerate(ijson.items(stream, "item")):
         sides = []
         for field in _FIELDS:

@@ -13,7 +13,7 @@ import numpy as np
 
 from compjax.errors import InputError, listing, require, unknown
 from compjax.tasks.graphs import graph_task
-from compjax.tasks.public.files import PublicFile, as_text, at_row, reading
+from compjax.tasks.public.files import PublicFile, at_row, reading, text_lines
 from compjax.tasks.task import Task
 
 _BOTH = (
@@ -69,7 +69,11 @@ def clutrr_task(
     files = _read_set(train_set, data)
     parts = {"train": {n: s for n, s in files.items() if n.endswith("_train.csv")}}
     if validation_set != train_set:
-        parts["validation"] = _read_set(validation_set, data)
+        try:
+            parts["validation"] = _read_set(validation_set, data)
+        except InputError as error:
+            remedy = f"To do without validation, set task.validation_set={train_set}."
+            raise InputError(f"{str(error).removesuffix('.')}. {remedy}") from error
     if test:
         parts["test"] = {n: s for n, s in files.items() if n.endswith("_test.csv")}
     for split, part in parts.items():
@@ -105,11 +109,19 @@ def _read_set(name: str, data: str | None) -> dict[str, dict[int, _Story]]:
     inside = f"data_emnlp_final/data_{name}.zip", _ARCHIVE_SHA256
     path = PublicFile(f"clutrr/data_{name}.zip", _URL, _SHA256.get(name), inside).locate(data)
     with reading(path), zipfile.ZipFile(path) as archive:
+        # `zipfile` does not notice when a damaged index lists fewer files than its end record.
+        listed = int.from_bytes(path.read_bytes().rpartition(b"PK\x05\x06")[2][6:8], "little")
+        if archive.testzip() or listed != len(archive.infolist()):
+            raise zipfile.BadZipFile("its contents do not match its index")
         return _read_folder(zipfile.Path(archive))
 
 
 def _read_folder(folder: Path | zipfile.Path) -> dict[str, dict[int, _Story]]:
-    files = [file for file in folder.iterdir() if file.name.endswith(("_train.csv", "_test.csv"))]
+    files = [f for f in folder.iterdir() if ".csv" in f.name.lower() and f.name[0] != "."]
+    require(files, f"{folder} holds no CSV file at its top level; put the set's files there")
+    for file in files:
+        named = file.name.endswith(("_train.csv", "_test.csv"))
+        require(named, f"{file} is not named *_train.csv or *_test.csv; rename or remove it")
     files.sort(key=lambda file: [int(n) for n in re.findall(r"\d+", file.name)])
     return {file.name: _read_file(file) for file in files}
 
@@ -117,7 +129,7 @@ def _read_folder(folder: Path | zipfile.Path) -> dict[str, dict[int, _Story]]:
 def _read_file(file: Path | zipfile.Path) -> dict[int, _Story]:
     stories = {}
     with reading(file), file.open("rb") as stream:
-        reader = csv.DictReader(as_text(stream))
+        reader = csv.DictReader(text_lines(file, stream))
         missing = [name for name in _COLUMNS if name not in (reader.fieldnames or ())]
         require(not missing, f"{file}, row 1: the header lacks {listing(missing)}; add it")
         for row, cells in enumerate(reader, 2):
@@ -146,7 +158,7 @@ def _story(edges: str, types: str, query: str, target: str, task: str | None) ->
     ends, people = _pair(_literal(query, "query_edge"), "query_edge"), set().union(*pairs)
     require(set(ends) <= people, f"query_edge {ends} names a person in no edge; repair it")
     # `task_2.3` has 3 hops, and further edges as noise.
-    hops = re.fullmatch(r"task_\d+\.(\d{1,4})", task or "")
+    hops = re.fullmatch(r"task_\d+\.(\d{1,4})", (task or "").strip())
     answer = _position(target.strip(), TARGETS, "target")
     return _Story(labels, max(people) + 1, ends, answer, int(hops[1]) if hops else len(pairs))
 

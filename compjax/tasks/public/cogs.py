@@ -90,6 +90,10 @@ def _read(test: bool, data: str | None) -> dict[str, list[_Row]]:
                     "a column is missing or extra; give a sentence, a logical form and a case, "
                     "with tabs between them",
                 )
+                require(
+                    "(" in cells[1] or cells[2] == "primitive",
+                    f"{cells[1][:60]!r} is not a logical form; if this row is a header, remove it",
+                )
             splits.setdefault(split, []).append(_Row(path, number, cells[0].split(), *cells[1:]))
     return splits
 

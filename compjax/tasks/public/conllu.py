@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from compjax.errors import InputError
-from compjax.tasks.public.files import as_text, at_row, reading
+from compjax.tasks.public.files import at_row, reading, text_lines
 from compjax.tasks.tagging import ARC, Tagged
 
 _COLUMNS = 10
@@ -21,7 +21,7 @@ def read_conllu(path: Path) -> Iterator[Tagged]:
         InputError: If a line is malformed.
     """
     with reading(path), path.open("rb") as stream:
-        lines = enumerate(as_text(stream), 1)
+        lines = enumerate(text_lines(path, stream), 1)
         for is_blank, block in itertools.groupby(lines, lambda pair: not pair[1].strip()):
             words = [(row, line) for row, line in block if not _NOT_A_WORD.match(line)]
             if words and not is_blank:
@@ -38,6 +38,13 @@ def _sentence(path: Path, lines: list[tuple[int, str]]) -> Tagged:
         tokens.append(sys.intern(cells[1]))
         parents.append(int(cells[6]) - 1)
         labels.append(sys.intern(cells[7].partition(":")[0].lower()))
+    ancestors = parents
+    for _ in range(len(parents).bit_length()):
+        ancestors = [ancestors[a] if a >= 0 else a for a in ancestors]
+    if max(ancestors) >= 0:
+        raise InputError(
+            f"{path}, row {lines[0][0]}: the HEADs of this sentence form a cycle; repair it"
+        )
     return Tagged(tokens, parents, {ARC: labels})
 
 

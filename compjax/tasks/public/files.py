@@ -14,7 +14,17 @@ from typing import IO
 
 from compjax.errors import InputError, first_line, require
 
-_DAMAGE = (OSError, EOFError, zipfile.BadZipFile, tarfile.TarError, zlib.error, csv.Error)
+# `zipfile` raises RuntimeError for a password, or a compression that it lacks.
+_DAMAGE = (
+    OSError,
+    EOFError,
+    RuntimeError,
+    UnicodeError,
+    zipfile.BadZipFile,
+    tarfile.TarError,
+    zlib.error,
+    csv.Error,
+)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -100,8 +110,6 @@ def reading(name: object) -> Iterator[None]:
     """Reports a file that cannot be read to its end as the user's to replace."""
     try:
         yield
-    except UnicodeDecodeError as error:
-        raise InputError(f"{name} is not UTF-8 text; save it as UTF-8") from error
     except _DAMAGE as error:
         raise InputError(
             f"{name} is truncated, damaged or unreadable ({first_line(error)}); get a new copy"
@@ -117,9 +125,12 @@ def at_row(name: object, row: int) -> Iterator[None]:
         raise InputError(f"{name}, row {row}: {error}") from error
 
 
-def as_text(stream: IO[bytes]) -> IO[str]:
-    """UTF-8 with or without a byte-order mark, and any line ends."""
-    return io.TextIOWrapper(stream, encoding="utf-8-sig")
+def text_lines(name: object, stream: IO[bytes]) -> Iterator[str]:
+    """The lines of UTF-8 text, with or without a byte-order mark, and with any line ends."""
+    for row, line in enumerate(io.TextIOWrapper(stream, "utf-8-sig", "replace"), 1):
+        if "\N{REPLACEMENT CHARACTER}" in line:
+            raise InputError(f"{name}, row {row}: this is not UTF-8 text; save the file as UTF-8")
+        yield line
 
 
 def numbered_lines(path: Path) -> list[tuple[int, str]]:
@@ -129,6 +140,8 @@ def numbered_lines(path: Path) -> list[tuple[int, str]]:
         InputError: If there are none.
     """
     with reading(path), path.open("rb") as stream:
-        lines = [(i, line.strip()) for i, line in enumerate(as_text(stream), 1) if line.strip()]
+        lines = [
+            (i, line.strip()) for i, line in enumerate(text_lines(path, stream), 1) if line.strip()
+        ]
     require(lines, f"{path} has no rows; get a new copy")
     return lines

@@ -1,3 +1,4 @@
+import contextlib
 import zipfile
 
 import numpy as np
@@ -75,3 +76,15 @@ def test_the_published_sets(public_data):
     assert by_length == [38, 107, 77, 185, 105, 155, 135, 124, 122]
     assert task.sizes == {"num_outputs": 18, "edge_labels": 15}
     assert set(clutrr_task(test=False).splits) == {"train", "validation"}
+
+
+def test_no_damage_or_odd_name_loses_rows_quietly(tmp_path):
+    expected, path = load(write_clutrr(tmp_path)).fingerprint, tmp_path / "data_db9b8f04.zip"
+    whole = path.read_bytes()
+    for i in range(len(whole)):
+        path.write_bytes(whole[:i] + bytes([whole[i] ^ 0xFF]) + whole[i + 1 :])
+        with contextlib.suppress(InputError):
+            assert load(str(tmp_path)).fingerprint == expected, i
+    files = {"1.2_train.csv": [story(2)], "._1.2_train.csv": [], "1.2_test (1).csv": [story(2)]}
+    with pytest.raises(InputError, match=r"1\.2_test \(1\)\.csv is not named"):
+        load(write_clutrr(tmp_path, files))

@@ -60,6 +60,7 @@ def test_unseen_words_are_counted_and_no_row_is_dropped(load, tmp_path):
     ("line", "message"),
     [
         ("A fox ran .\tfox ( x _ 1 )", "a column is missing"),
+        ("sentence\tform\tcase", "if this row is a header"),
         ("A fox ran .\tfox ( x _ 9 )\tcase", "'x _ 9' does not name one word"),
         ("A fox ran .\tfox ( x _ 1\tcase", "is not a clause"),
         ("A fox ran .\tfox . nmod . in ( x _ 1 , x _ 2 )\tcase", "does not fit its arguments"),

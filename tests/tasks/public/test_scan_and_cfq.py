@@ -54,7 +54,7 @@ def test_cfq_packed_or_not(tmp_path):
 def test_cfq_is_streamed(tmp_path):
     data, path = write_cfq(tmp_path), tmp_path / "dataset.json"
     entries = [entry | {"ruleTree": ["x" * 1000] * 10} for entry in json.loads(path.read_text())]
-    path.write_text(json.dumps(entries * 100))
+    path.write_text(json.dumps(entries * 100), encoding="utf-8-sig")
     tracemalloc.start()
     try:
         cfq_task(data=data, validation_rows=0)
@@ -86,6 +86,9 @@ def test_cfq_trees(tmp_path):
         ("splits/mcd1.json", lambda b: b.replace(b"dev", b""), r"mcd1\.json must have devIdxs"),
         ("parsed-CFQ-corpus.conllu", lambda b: b[:-6], "conllu, row 107: it has 8 tab"),
         ("parsed-CFQ-corpus.conllu", lambda b: b.replace(b"\t0\t", b"\t9\t"), "row 4: its HEAD"),
+        ("parsed-CFQ-corpus.conllu", lambda b: b.replace(b"\t0\t", b"\t1\t"), "row 2: .* a cycle"),
+        ("parsed-CFQ-corpus.conllu", lambda b: b.replace(b"M1", b"\xe9"), "row 11: .* not UTF-8"),
+        ("splits/mcd1.json", lambda b: b.replace(b"17", b"3"), "position 3 more than once"),
     ],
 )
 def test_damaged_cfq_files(file, damage, message, tmp_path):
