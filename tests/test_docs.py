@@ -20,7 +20,8 @@ def test_examples_run(page, tmp_path, monkeypatch):
     namespace = {"__name__": "__main__"}
     for code in re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL):
         exec(code, namespace)
-    assert set(namespace["run"].results.status) == {"ok"}
+    for run in (value for value in namespace.values() if isinstance(value, compjax.Run)):
+        assert set(run.results.status) == {"ok"}
 
 
 def test_the_example_config_runs_with_an_axis_of_its_own(tmp_path):

@@ -16,9 +16,9 @@ def relations() -> ConfigDict:
 
 def clutrr() -> ConfigDict:
     """The Edge Transformer on CLUTRR, from 2-4 hops to 10; three seeds."""
-    config = _common("clutrr", steps=6000, rate=3e-3)
-    config.grid.update(seed=(0, 1, 2), gamma=(0.8,))
-    config.model.update(name="edge", width=32, depth=5, eval_depth=7, heads=8, dropout=0.35)
+    config = _common("clutrr", steps=10_000, rate=3e-3)
+    config.grid.update(seed=(0, 1, 2), gamma=(0.8,), weight_decay=(0.0,))
+    config.model.update(name="edge", width=48, depth=5, eval_depth=7, heads=8, dropout=0.4)
     return config
 
 

@@ -54,7 +54,7 @@ _TAGGING_PAPER = _published((64, 4, 3), 5e-4, 1000, 200 * 241) | {
 def clutrr(scale: Scale, out: Path) -> Sweeps:
     """The baselines and the ablations, each tested at the depth that it was trained at."""
     cpu = {"grid.seed": (0, 1, 2, 3), "model.width": 32, "model.depth": 6, "model.dropout": 0.2}
-    sized = _clutrr_smoke(out) if scale == "smoke" else cpu | {"train.steps": 2500}
+    sized = _clutrr_smoke(out) if scale == "smoke" else cpu | {"train.steps": 2000}
     base: dict[str, Any] = {"model.eval_depth": None, "task.validation_set": "db9b8f04"}
     base |= _CLUTRR_PAPER if scale == "paper" else sized
     return {
