@@ -10,6 +10,7 @@ import zipfile
 import zlib
 from collections.abc import Iterator
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import IO
 
 from compjax.errors import InputError, first_line, require
@@ -79,12 +80,13 @@ class PublicFile:
                 return Path(pooch.retrieve(self.url, self.sha256, path.name, path.parent))
             member, sha256 = self.inside
             archive = pooch.retrieve(self.url, sha256, "archive.zip", path.parent)
-            with zipfile.ZipFile(archive) as opened:
+            # Through a scratch folder, since another sweep may be reading the last copy.
+            with zipfile.ZipFile(archive) as opened, TemporaryDirectory(dir=path.parent) as scratch:
                 require(
                     member in opened.namelist(),
                     f"{self.path} is not published: {archive} has no {member}",
                 )
-                return Path(opened.extract(member, path.parent))
+                return Path(opened.extract(member, scratch)).replace(path)
         except InputError:
             raise
         except (OSError, ValueError) as error:
