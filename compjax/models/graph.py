@@ -113,7 +113,7 @@ class RelationLayer(nn.Module):
         if shifts:
             return x
         ends = xavier(mixed, width, "start")[:, :, None] + xavier(mixed, width, "end")[:, None]
-        edges = norm(state[1] + drop(ends), "edge_norm")
+        edges = norm(state[1] + ends, "edge_norm")
         return x, norm(edges + feed_forward(edges, drop, "edge_mlp"), "edge_mlp_norm")
 
 

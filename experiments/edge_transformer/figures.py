@@ -8,7 +8,7 @@ from compjax.report.lengths import draw_lengths
 from compjax.report.pivots import pivots_figure
 from compjax.runs.pivots import read_pivots
 from compjax.tasks.public.cogs import STRUCTURAL
-from experiments.edge_transformer.sweeps import ABLATIONS, GRAPH_MODELS, TAGGERS
+from experiments.edge_transformer.sweeps import ABLATIONS, TAGGERS
 from experiments.study import Runs
 
 NAMES = {
@@ -26,19 +26,23 @@ def graph_models(runs: Runs) -> dict[str, pd.DataFrame]:
     """The CLUTRR results of each of `NAMES`."""
     models = dict(list(runs["clutrr"].results.groupby("model.name")))
     models |= dict(list(runs["clutrr_ablations"].results.groupby("model.attention")))
+    models["relation_updating"] = runs["clutrr_updating"].results
     models["untied"] = runs["clutrr_untied"].results
     return {name: models[name] for name in NAMES}
 
 
 def clutrr(runs: Runs) -> dict[str, Figure]:
     """Accuracy against chain length, and the first Edge Transformer's pivots."""
-    models, figure = graph_models(runs), Figure(figsize=(9, 4.6), layout="constrained")
-    panels = {"Baselines": GRAPH_MODELS, "Ablations": ("edge", *ABLATIONS, "untied")}
+    models, figure = graph_models(runs), Figure(figsize=(9, 5.2), layout="constrained")
+    panels = {
+        "Baselines": ("edge", "relation_updating", "relation"),
+        "Ablations": ("edge", *ABLATIONS, "untied"),
+    }
     for ax, (title, names) in zip(figure.subplots(1, 2, sharey=True), panels.items(), strict=True):
         # The last line is the darkest.
         draw_lengths(ax, {NAMES[name].partition(" ")[2]: models[name] for name in reversed(names)})
         ax.set_title(f"{title}: median and range over seeds")
-        ax.legend(loc="upper center", bbox_to_anchor=(0.5, -0.18), ncols=2, reverse=True)
+        ax.legend(loc="upper center", bbox_to_anchor=(0.5, -0.16), reverse=True)
         ax.label_outer()
     pivots = read_pivots(runs["clutrr"].path)
     return {"clutrr_lengths": figure} | ({"clutrr_pivots": pivots_figure(pivots)} if pivots else {})

@@ -10,7 +10,6 @@ from experiments.study import Scale, configure
 
 Sweeps = dict[str, ConfigDict]
 
-GRAPH_MODELS = ("edge", "relation_updating", "relation")
 TAGGERS = ("edge_tagger", "universal_tagger", "transformer_tagger")
 TRANSLATORS = ("edge_seq2seq", "universal_seq2seq", "transformer_seq2seq")
 ABLATIONS = ("value_ablation", "score_ablation", "flat")
@@ -57,8 +56,12 @@ def clutrr(scale: Scale, out: Path) -> Sweeps:
     sized = _clutrr_smoke(out) if scale == "smoke" else cpu | {"train.steps": 2000}
     base: dict[str, Any] = {"model.eval_depth": None, "task.validation_set": "db9b8f04"}
     base |= _CLUTRR_PAPER if scale == "paper" else sized
+    updating: dict[str, Any] = {"model.name": "relation_updating"}
+    if scale == "cpu":  # With the others' settings it does not learn at all.
+        updating |= {"grid.gamma": 0.5, "grid.learning_rate": 1e-3, "model.dropout": 0.0}
     return {
-        "clutrr": configure("clutrr", base, {"grid.axes.model.name": GRAPH_MODELS}),
+        "clutrr": configure("clutrr", base, {"grid.axes.model.name": ("edge", "relation")}),
+        "clutrr_updating": configure("clutrr", base, updating),
         "clutrr_ablations": configure("clutrr", base, {"grid.axes.model.attention": ABLATIONS}),
         "clutrr_untied": configure("clutrr", base, {"model.tied": False}),
     }

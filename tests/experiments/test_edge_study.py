@@ -51,7 +51,7 @@ def test_the_paper_scale_traces(part, tmp_path):
         group, *_ = build_groups(fields, Grid.parse(fields["grid"]), Given())
         params = group.traced.state.params
         widths.append(params.get("tokens", params.get("edges"))["embedding"].shape[1])
-    published = {"clutrr": [200] * 3, "cogs": [64], "scan": [256], "cfq": [256, 64]}
+    published = {"clutrr": [200] * 4, "cogs": [64], "scan": [256], "cfq": [256, 64]}
     assert widths == published.get(part, [compjax.get_config("clutrr").model.width])
 
 
