@@ -15,7 +15,7 @@ def relations() -> ConfigDict:
 
 
 def clutrr() -> ConfigDict:
-    """The Edge Transformer on CLUTRR, from 2-4 hops to 10; three seeds."""
+    """The Edge Transformer on CLUTRR, from 2-4 hops to 10; about ten minutes on two cores."""
     config = _common("clutrr", steps=10_000, rate=3e-3)
     config.grid.update(seed=(0, 1, 2), gamma=(0.8,), weight_decay=(0.0,))
     config.model.update(name="edge", width=48, depth=5, eval_depth=7, heads=8, dropout=0.4)
@@ -23,7 +23,7 @@ def clutrr() -> ConfigDict:
 
 
 def cogs_tags() -> ConfigDict:
-    """The Edge Transformer on COGS as graph labelling; two seeds."""
+    """The Edge Transformer on COGS as graph labelling; about twelve minutes on two cores."""
     config = _common("cogs_tags", steps=8000, rate=3e-3)
     config.grid.update(seed=(0, 1), gamma=(0.8,))
     config.model.update(name="edge_tagger", width=32, depth=3, heads=4, dropout=0.1)
