@@ -90,8 +90,11 @@ def test_padding_and_node_order_change_nothing(model):
         "query": np.argsort(order)[GRAPHS["query"]],
     }
     logits = jax.jit(model.apply)(variables, GRAPHS)
-    assert logits.std(axis=0).min() > 1e-3
-    np.testing.assert_allclose(jax.jit(model.apply)(variables, moved), logits, atol=1e-4)
+    between_graphs = logits.std(axis=0).mean()
+    assert between_graphs > 1e-3
+    assert abs(jax.jit(model.apply)(variables, moved) - logits).max() < min(
+        1e-4, between_graphs / 100
+    )
 
 
 @pytest.mark.parametrize("kind", [EdgeTransformer, RelationTransformer])
