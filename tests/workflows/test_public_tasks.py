@@ -35,9 +35,11 @@ def medians(tmp_path, task, model, data, **settings):
 )
 def test_cfq_is_learnt_and_decoded(model, tmp_path):
     data = stand_ins.write_cfq(tmp_path / "cfq", packed=True)
-    run, found = medians(
-        tmp_path, "cfq", model, data, **{"task.validation_rows": 0, "train.checkpoint_every": 300}
-    )
+    settings = {"task.validation_rows": 0, "train.checkpoint_every": 1500}
+    if model == "edge_seq2seq":  # It needs more layers and steps to start reading its source.
+        settings |= {"model.depth": 3, "grid.gamma": 0.5, "grid.learning_rate": 3e-3}
+        settings |= {"train.steps": 1500, "optimizer.schedule": "linear", "optimizer.clip_norm": 1}
+    run, found = medians(tmp_path, "cfq", model, data, **settings)
     assert found.train_accuracy == 1
     saved, targets = run.predictions(0, "test"), run.task.splits["test"][0]["target"]
     assert saved.row.tolist() == [17, 15, 16]
