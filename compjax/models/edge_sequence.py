@@ -122,8 +122,9 @@ class EdgeSeq2Seq(EncoderDecoder, kw_only=True):
         sources = real_BS.shape[1]
         positions = jnp.arange(previous_BT.shape[1]) + (0 if position is None else position)
         embedded = self.tokens(previous_BT) + jnp.outer(positions == 0, self.starts[1])[None]
-        stepping = caches is not None and position is not None
-        nodes = caches[0]["key"].shape[1] if caches and stepping else sources + len(positions)
+        nodes = sources + len(positions)
+        if caches is not None and position is not None:
+            nodes = caches[0]["key"].shape[1]
         # Padding at the target's end needs no mask, since nothing before it can see it.
         real_BN = jnp.pad(real_BS, ((0, 0), (0, nodes - sources)), constant_values=True)
         x = self.decoder(embedded, real_BN, train, encoded, caches, position)

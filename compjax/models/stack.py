@@ -1,5 +1,6 @@
 """Depth: one layer applied again and again, or separate layers."""
 
+import dataclasses
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -50,7 +51,8 @@ class Stack(nn.Module, kw_only=True):
     @nn.nowrap
     def _options(self) -> dict[str, Any]:
         """The fields above, to pass on to an encoder or a decoder."""
-        return {name: getattr(self, name) for name in _OPTIONS}
+        names = (field.name for field in dataclasses.fields(Stack))
+        return {name: getattr(self, name) for name in names if name not in ("parent", "name")}
 
     @nn.nowrap
     def _depth(self, train: bool) -> int:
@@ -89,6 +91,3 @@ class Stack(nn.Module, kw_only=True):
             cache = {} if caches is None else {"cache": caches[i]}
             state = Site(name=f"state_{i}")(layer(state, *constants, **cache))
         return state
-
-
-_OPTIONS = ("width", "depth", "eval_depth", "heads", "tied", "scan", "dropout")
