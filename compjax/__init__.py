@@ -38,7 +38,7 @@ _HOMES = {
     "run_sweep": "workflows.sweep",
     "use_all_cores": "training.devices",
 }
-_SUBPACKAGES = ("models", "ops", "report", "tasks")
+_SUBPACKAGES = ("kernels", "models", "ops", "report", "tasks")
 
 
 def __getattr__(name: str) -> Any:

@@ -49,6 +49,11 @@ def listing(items: Iterable[object], most: int = 12) -> str:
     return ", ".join(words)
 
 
+def gigabytes(size: float) -> str:
+    """A number of bytes in words."""
+    return f"{size / 1e9:,.0f} GB" if size >= 1e11 else f"{size / 1e9:.3g} GB"
+
+
 def first_line(error: BaseException) -> str:
     """An exception as one line: its type and the start of its message."""
     return f"{type(error).__name__}: {str(error).strip().partition(chr(10))[0]}"

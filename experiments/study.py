@@ -51,8 +51,8 @@ class Part:
     figures: Callable[[Runs], Mapping[str, Figure]] = lambda runs: {}
 
 
-def configure(preset: str, *changes: Mapping[str, Any]) -> ConfigDict:
-    """A preset with dotted paths set; later changes win."""
+def configure(preset: str | None, *changes: Mapping[str, Any]) -> ConfigDict:
+    """A preset, or the defaults, with dotted paths set; later changes win."""
     return as_config(functools.reduce(with_values, changes, to_fields(compjax.get_config(preset))))
 
 

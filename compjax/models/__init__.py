@@ -1,5 +1,6 @@
 """Flax Linen models with named sites, and γ-initialisation for any Linen model."""
 
+from compjax.models.convolutional import ConvNet, ResNet
 from compjax.models.edge_sequence import EdgeSeq2Seq, EdgeTagger
 from compjax.models.gamma import gamma_init
 from compjax.models.graph import EdgeTransformer, RelationTransformer, UpdatingRelationTransformer
@@ -13,13 +14,16 @@ from compjax.models.token_sequence import (
     UniversalTagger,
 )
 from compjax.models.transformer import Transformer
+from compjax.models.vit import ViT
 
 __all__ = [
     "MLP",
+    "ConvNet",
     "EdgeSeq2Seq",
     "EdgeTagger",
     "EdgeTransformer",
     "RelationTransformer",
+    "ResNet",
     "Site",
     "Transformer",
     "TransformerSeq2Seq",
@@ -27,6 +31,7 @@ __all__ = [
     "UniversalSeq2Seq",
     "UniversalTagger",
     "UpdatingRelationTransformer",
+    "ViT",
     "gamma_init",
     "layer_fan_ins",
     "with_sites",

@@ -35,6 +35,13 @@ def init_variables(model: nn.Module, key: jax.Array, x: Any) -> dict[str, Any]:
     return merge({name: tree for name, tree in nn.unbox(variables).items() if is_state(name, tree)})
 
 
+def path_of(keys: tuple[Any, ...]) -> str:
+    """A leaf's keys in any pytree, as `block_0/mlp/in/kernel`."""
+    # Attribute keys come from boxes such as `nn.Partitioned`, which are not part of the name.
+    named = tuple(k for k in keys if not isinstance(k, jax.tree_util.GetAttrKey))
+    return jax.tree_util.keystr(named or keys, simple=True, separator="/")
+
+
 def flatten(tree: Mapping[str, Any]) -> dict[str, Any]:
     """Nested dicts as `{"block_0/mlp/in/kernel": leaf}`.
 

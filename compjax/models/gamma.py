@@ -14,6 +14,7 @@ import numpy as np
 from jax.typing import ArrayLike
 
 from compjax.errors import require, unknown
+from compjax.models.calling import path_of
 from compjax.models.layers import guess_fan_in
 
 Override = float | Mapping[str, float] | None
@@ -59,7 +60,7 @@ def gamma_init(
         InputError: If a pattern matches no parameter, or an override is malformed.
     """
     keyed, structure = jax.tree.flatten_with_path(params)
-    leaves = {_path(keys): leaf for keys, leaf in keyed}
+    leaves = {path_of(keys): leaf for keys, leaf in keyed}
     rules = {pattern: _rule(pattern, rule) for pattern, rule in (overrides or {}).items()}
     for pattern in rules:
         if not any(fnmatch.fnmatchcase(path, pattern) for path in leaves):
@@ -91,12 +92,6 @@ def _normals(key: jax.Array, shapes: Mapping[str, tuple[int, ...]]) -> dict[str,
         draw = jax.vmap(functools.partial(jax.random.normal, shape=shape))
         noise.update(zip(paths, draw(jnp.stack([keys[path] for path in paths])), strict=True))
     return noise
-
-
-def _path(keys: tuple[Any, ...]) -> str:
-    # Attribute keys come from boxes such as `nn.Partitioned`, which are not part of the name.
-    named = tuple(k for k in keys if not isinstance(k, jax.tree_util.GetAttrKey))
-    return jax.tree_util.keystr(named or keys, simple=True, separator="/")
 
 
 def _rule(pattern: str, override: Override) -> Mapping[str, Any] | None:

@@ -5,7 +5,7 @@ import jax
 import jax.numpy as jnp
 
 from compjax.models.activations import ACTIVATIONS, Activation
-from compjax.models.parts import check_options
+from compjax.models.parts import check_options, symmetric_uniform
 from compjax.models.sites import Site
 
 
@@ -23,6 +23,8 @@ class MLP(nn.Module):
         bias: Whether layers have biases.
         batch_norm: Normalise before each activation.
         dropout: Rate after each activation.
+        init_scale: The α of arXiv 2405.16391: weights from N(0, 2α² / fan_in), and biases uniform
+            on ±α / √fan_in. Near 0 training is rich, and at 1 lazy. None is Flax's default.
     """
 
     num_outputs: int
@@ -33,9 +35,10 @@ class MLP(nn.Module):
     bias: bool = True
     batch_norm: bool = False
     dropout: float = 0.0
+    init_scale: float | None = None
 
     def __post_init__(self) -> None:
-        check_options(self, width=1, depth=0)
+        check_options(self, width=1, depth=0, init_scale=0)
         super().__post_init__()
 
     @nn.compact
@@ -44,9 +47,17 @@ class MLP(nn.Module):
             x = nn.Embed(self.vocab_size, self.width, name="tokens")(x)
         h = Site(name="input")(jnp.reshape(x, (len(x), -1)))
         for i in range(self.depth):
-            h = nn.Dense(self.width, use_bias=self.bias, name=f"layer_{i}")(h)
+            h = self._dense(h, self.width, f"layer_{i}")
             if self.batch_norm:
                 h = nn.BatchNorm(not train, momentum=0.9, name=f"norm_{i}")(h)
             h = ACTIVATIONS[self.activation](Site(name=f"pre_{i}")(h))
             h = nn.Dropout(self.dropout, deterministic=not train)(Site(name=f"hidden_{i}")(h))
-        return Site(name="output")(nn.Dense(self.num_outputs, use_bias=self.bias, name="head")(h))
+        return Site(name="output")(self._dense(h, self.num_outputs, "head"))
+
+    @nn.nowrap
+    def _dense(self, x: jax.Array, features: int, name: str) -> jax.Array:
+        if self.init_scale is None:
+            return nn.Dense(features, use_bias=self.bias, name=name)(x)
+        kernel = nn.initializers.variance_scaling(2 * self.init_scale**2, "fan_in", "normal")
+        bias = symmetric_uniform(self.init_scale * x.shape[-1] ** -0.5)
+        return nn.Dense(features, self.bias, kernel_init=kernel, bias_init=bias, name=name)(x)

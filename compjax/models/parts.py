@@ -1,6 +1,6 @@
 """Checks and layers that several models share. Layers belong in an `nn.compact` method."""
 
-from typing import Literal
+from typing import Any, Literal
 
 import flax.linen as nn
 import jax
@@ -20,6 +20,15 @@ def check_options(model: nn.Module, **floors: int) -> None:
     require(0 <= model.dropout < 1, f"model.dropout must be in [0, 1), not {model.dropout}")
 
 
+def symmetric_uniform(bound: float) -> Initializer:
+    """Uniform on ±`bound`."""
+
+    def draw(key: jax.Array, shape: Any, dtype: Any = None, out_sharding: Any = None) -> jax.Array:
+        return jax.random.uniform(key, shape, dtype, -1, 1) * bound
+
+    return draw
+
+
 def linear(
     x: jax.Array,
     features: int,
@@ -28,10 +37,7 @@ def linear(
     kernel_init: Initializer = nn.linear.default_kernel_init,
 ) -> jax.Array:
     """A dense layer on the last axis. `uniform` biases are PyTorch's: ±fan_in ** -0.5."""
-
-    def uniform(key: jax.Array, shape: tuple[int, ...], dtype: jnp.dtype) -> jax.Array:
-        return jax.random.uniform(key, shape, dtype, -1, 1) * x.shape[-1] ** -0.5
-
+    uniform = symmetric_uniform(x.shape[-1] ** -0.5)
     bias_init = uniform if bias == "uniform" else nn.initializers.zeros
     layer = nn.Dense(
         features, use_bias=bias is not None, kernel_init=kernel_init, bias_init=bias_init, name=name

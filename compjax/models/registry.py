@@ -2,6 +2,7 @@
 
 import flax.linen as nn
 
+from compjax.models.convolutional import ConvNet, ResNet
 from compjax.models.edge_sequence import EdgeSeq2Seq, EdgeTagger
 from compjax.models.graph import EdgeTransformer, RelationTransformer, UpdatingRelationTransformer
 from compjax.models.mlp import MLP
@@ -12,6 +13,7 @@ from compjax.models.token_sequence import (
     UniversalTagger,
 )
 from compjax.models.transformer import Transformer
+from compjax.models.vit import ViT
 
 MODELS: dict[str, type[nn.Module]] = {
     "mlp": MLP,
@@ -25,4 +27,7 @@ MODELS: dict[str, type[nn.Module]] = {
     "edge_seq2seq": EdgeSeq2Seq,
     "universal_seq2seq": UniversalSeq2Seq,
     "transformer_seq2seq": TransformerSeq2Seq,
+    "convnet": ConvNet,
+    "resnet": ResNet,
+    "vit": ViT,
 }

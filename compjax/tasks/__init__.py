@@ -1,8 +1,32 @@
 """Tasks: data and pure functions, with no training loop of their own."""
 
 from compjax.tasks.anchor import anchor_task
+from compjax.tasks.cell_inputs import cell_task
+from compjax.tasks.cells import (
+    CellSplit,
+    addition,
+    context_dependence,
+    invariance,
+    partial_exposure,
+    transitive_equivalence,
+    transitive_ordering,
+)
 from compjax.tasks.padding import Padding
 from compjax.tasks.phases import Phases
 from compjax.tasks.task import Context, Task
 
-__all__ = ["Context", "Padding", "Phases", "Task", "anchor_task"]
+__all__ = [
+    "CellSplit",
+    "Context",
+    "Padding",
+    "Phases",
+    "Task",
+    "addition",
+    "anchor_task",
+    "cell_task",
+    "context_dependence",
+    "invariance",
+    "partial_exposure",
+    "transitive_equivalence",
+    "transitive_ordering",
+]

@@ -2,7 +2,9 @@
 
 from collections.abc import Callable
 
+from compjax.tasks import cells
 from compjax.tasks.anchor import anchor_task
+from compjax.tasks.cell_inputs import configurable
 from compjax.tasks.public.cfq import cfq_dependencies_task, cfq_task
 from compjax.tasks.public.clutrr import clutrr_task
 from compjax.tasks.public.cogs import cogs_tags_task, cogs_task
@@ -19,4 +21,10 @@ TASKS: dict[str, Callable[..., Task]] = {
     "scan": scan_task,
     "cfq": cfq_task,
     "cfq_dependencies": cfq_dependencies_task,
+    "addition": configurable(cells.addition),
+    "context_dependence": configurable(cells.context_dependence),
+    "transitive_equivalence": configurable(cells.transitive_equivalence),
+    "transitive_ordering": configurable(cells.transitive_ordering),
+    "invariance": configurable(cells.invariance),
+    "partial_exposure": configurable(cells.partial_exposure),
 }

@@ -78,12 +78,7 @@ def detect(execution: ExecutionSettings) -> Hardware:
         (execution.devices or 1) <= len(devices),
         f"execution.devices is {execution.devices}, but JAX sees {len(devices)}; lower it",
     )
-    if execution.memory_gb is not None:
-        memory = execution.memory_gb * 1e9
-    elif stats := devices[0].memory_stats():
-        memory = _USABLE * (stats["bytes_limit"] - stats["bytes_in_use"])
-    else:
-        memory = _USABLE * _free_host_memory()
+    memory = free_memory() if execution.memory_gb is None else execution.memory_gb * 1e9
     return Hardware(devices[0].platform, execution.devices or len(devices), int(memory), _cache())
 
 
@@ -92,12 +87,20 @@ def describe() -> str:
     return f"{jax.local_device_count()} × {jax.local_devices()[0].device_kind}"
 
 
-def _free_host_memory() -> int:
+def free_memory() -> int:
+    """The bytes that may still be used on the first device."""
+    if stats := jax.local_devices()[0].memory_stats():
+        return int(_USABLE * (stats["bytes_limit"] - stats["bytes_in_use"]))
+    return free_host_memory()
+
+
+def free_host_memory() -> int:
+    """The bytes that may still be used on the host, within its container's limit."""
     free = psutil.virtual_memory().available
     match _words(_CGROUP / "memory.max"):
         case [limit] if limit.isdigit():
-            return min(free, int(limit) - psutil.Process().memory_info().rss)
-    return free
+            free = min(free, int(limit) - psutil.Process().memory_info().rss)
+    return int(_USABLE * free)
 
 
 def _cache() -> int:

@@ -35,7 +35,8 @@ class Engine:
         self.init = jax.jit(
             jax.vmap(learner.init, (0, None)), out_shardings=NamedSharding(self._mesh, _MEMBERS)
         )
-        self.advance = self._over_slab(learner.advance, donate=True)
+        advance = functools.partial(learner.advance, single=plan.stepwise)
+        self.advance = self._over_slab(advance, donate=True)
         # Splits with the same function share one program.
         evaluator = functools.cache(
             lambda function: self._over_slab(functools.partial(learner.evaluate, function))

@@ -151,9 +151,18 @@ class Learner:
         return _cast_like(state, state)
 
     def advance(
-        self, state: State, values: Values, shared: Shared, start: jax.Array, stop: jax.Array
+        self,
+        state: State,
+        values: Values,
+        shared: Shared,
+        start: jax.Array,
+        stop: jax.Array,
+        single: bool = False,
     ) -> State:
-        """Trains from step `start` to `stop`. Both are traced: one program serves any stretch."""
+        """Trains from step `start` to `stop`. Both are traced: one program serves any stretch.
+
+        With `single` they must be one step apart, and the program holds no loop.
+        """
         salt = jax.random.bits(_key(values, _ORDER), dtype=jnp.uint32)
 
         def body(step: jax.Array, state: State) -> State:
@@ -162,7 +171,7 @@ class Learner:
             return self._update(state, values, step, loss, model_state, grads)
 
         with jax.default_matmul_precision(self.settings.train.matmul_precision):
-            state = jax.lax.fori_loop(start, stop, body, state)
+            state = body(start, state) if single else jax.lax.fori_loop(start, stop, body, state)
         # Inside the loop a bad weight shows in the next loss; after the last step there is none.
         finite = jnp.array([jnp.isfinite(w).all() for w in jax.tree.leaves(state.params)]).all()
         return _flag(state, finite, stop)

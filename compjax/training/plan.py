@@ -8,7 +8,7 @@ import dataclasses
 import math
 from collections.abc import Mapping
 
-from compjax.errors import InputError
+from compjax.errors import InputError, gigabytes
 from compjax.training.devices import Hardware
 from compjax.training.settings import ExecutionSettings
 
@@ -44,11 +44,15 @@ class Footprint:
 
 @dataclasses.dataclass(frozen=True)
 class Plan:
-    """The shape in which a group trains: `block` members at most, in slabs."""
+    """The shape in which a group trains: `block` members at most, in slabs.
+
+    If `stepwise`, the host loops over the steps, and a program takes only one.
+    """
 
     devices: int
     chunk: int
     block: int
+    stepwise: bool = False
 
     @property
     def slab(self) -> int:
@@ -89,7 +93,9 @@ def choose_plan(
     slabs = (room - chunk * footprint.working) // (chunk * held)
     if not execution.block:
         slabs = min(slabs, max(1, _BLOCK_BYTES // (chunk * footprint.state)))
-    return Plan(devices, chunk, min(members, slabs * devices * chunk))
+    # Inside a loop, XLA's CPU back end misses its fast kernels for a convolution's gradients.
+    stepwise = on_cpu and footprint.convolves
+    return Plan(devices, chunk, min(members, slabs * devices * chunk), stepwise)
 
 
 def _cached_chunk(footprint: Footprint, hardware: Hardware) -> int:
@@ -110,11 +116,7 @@ def _too_large(chunk: int, needed: int, footprint: Footprint, hardware: Hardware
         )
     return InputError(
         f"{'one member needs' if chunk == 1 else f'a chunk of {chunk} members needs'} about "
-        f"{_gigabytes(needed)} of memory{f' for rows of {longest}' if longest else ''}, "
-        f"but {_gigabytes(hardware.memory)} can be used; {remedy}, or raise execution.memory_gb "
+        f"{gigabytes(needed)} of memory{f' for rows of {longest}' if longest else ''}, "
+        f"but {gigabytes(hardware.memory)} can be used; {remedy}, or raise execution.memory_gb "
         "if there is more"
     )
-
-
-def _gigabytes(size: int) -> str:
-    return f"{size / 1e9:,.0f} GB" if size >= 1e11 else f"{size / 1e9:.3g} GB"

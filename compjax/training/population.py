@@ -1,5 +1,6 @@
 """The members of one block, on the devices."""
 
+import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -57,9 +58,11 @@ class Population:
 
     def advance(self, start: int, stop: int) -> None:
         """Trains every member from step `start` to `stop`, and waits for it."""
-        engine, span = self.engine, (np.int32(start), np.int32(stop))
+        engine = self.engine
+        marks = range(start, stop + 1) if engine.plan.stepwise else (start, stop)
         for i, values in enumerate(self.values):
-            self.states[i] = engine.advance(self.states[i], values, engine.shared, *span)
+            for span in itertools.pairwise(map(np.int32, marks)):
+                self.states[i] = engine.advance(self.states[i], values, engine.shared, *span)
             if i:  # One slab runs and one waits; a longer queue would only hold memory.
                 self.states[i - 1].objective.block_until_ready()
         self.states[-1].objective.block_until_ready()

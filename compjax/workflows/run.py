@@ -158,18 +158,10 @@ class Run:
 
     def apply_fn(self, member: int, step: int | None = None) -> Callable[[Any, Any], Any]:
         """`(params, x) -> outputs` in evaluation mode, with that step's batch statistics."""
-        view = self.member(member)
-        model, state = view.model, self.variables(member, step)
+        apply, state = self._group(member).apply, self.variables(member, step)
         del state["params"]
-        precision = self._group(member).record.settings["train.matmul_precision"]
-
-        def apply(params: Any, x: Any) -> Any:
-            # A precision that the caller has chosen wins over the one that training used.
-            chosen = jax.config.values["jax_default_matmul_precision"] or precision
-            with jax.default_matmul_precision(chosen):
-                return Bound(model, params, state, jax.random.key(0), train=False)(x)
-
-        return apply
+        # As a pytree, so that one compiled program can serve every member and step of a group.
+        return jax.tree_util.Partial(apply, state)
 
     def predictions(
         self, member: int | Iterable[int] | None = None, split: str | None = None
@@ -308,6 +300,18 @@ class _Group:
             return own_model(self._model, fields, lambda: self.task)
         require(self.record.model["builtin"], _needs_code("model"))
         return builtin_model(self.record.model["name"], self.record.model["options"])
+
+    @functools.cached_property
+    def apply(self) -> Callable[[Any, Any, Any], Any]:
+        model, precision = self.model, self.record.settings["train.matmul_precision"]
+
+        def apply(state: Any, params: Any, x: Any) -> Any:
+            # A precision that the caller has chosen wins over the one that training used.
+            chosen = jax.config.values["jax_default_matmul_precision"] or precision
+            with jax.default_matmul_precision(chosen):
+                return Bound(model, params, state, jax.random.key(0), train=False)(x)
+
+        return apply
 
 
 def _own_settings(record: GroupRecord, section: str) -> dict[str, Any]:

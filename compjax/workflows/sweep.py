@@ -10,6 +10,7 @@ from ml_collections import ConfigDict
 from compjax.errors import require
 from compjax.models.calling import flatten
 from compjax.presets.fields import to_fields
+from compjax.progress import Display
 from compjax.runs.checkpoints import save_frozen
 from compjax.runs.folder import claim, existing_run
 from compjax.runs.ledger import Ledger
@@ -26,7 +27,6 @@ from compjax.training.trainer import Callback, Trainer
 from compjax.workflows.describe import describe_value
 from compjax.workflows.groups import Given, Group, ModelSource, TaskSource, build_groups
 from compjax.workflows.pivots import record_pivots
-from compjax.workflows.progress import Display
 from compjax.workflows.run import Run
 
 
@@ -125,7 +125,8 @@ def _train(
     ]
     resumed = [c.step for starts in points for c in starts if c]
 
-    with StopRequest() as stop, Display(sum(steps_left), progress) as display:
+    display = Display(sum(steps_left), progress, "Trained", "member-steps")
+    with StopRequest() as stop, display:
         display.note(_opening(root, len(manifest.members), len(steps_left), resumed))
         for note in dict.fromkeys(note for group in groups for note in group.learner.task.notes):
             display.note(note)

@@ -5,6 +5,7 @@ import csv
 import dataclasses
 import io
 import os
+import shutil
 import tarfile
 import zipfile
 import zlib
@@ -36,7 +37,8 @@ class PublicFile:
         path: Where it lies under `COMPJAX_DATA`, such as `cogs/dev.tsv`.
         url: Where it is published.
         sha256: Of the file, if known.
-        inside: If `url` is a zip archive that holds it: its name there, and the archive's SHA-256.
+        inside: If `url` is a zip or tar archive that holds it: its name there, and the archive's
+            hash, as pooch takes it.
     """
 
     path: str
@@ -71,6 +73,13 @@ class PublicFile:
         )
         return path
 
+    def is_absent(self, folder: str | None = None) -> bool:
+        """Whether `locate` would look in a local folder, and not find it."""
+        if folder is not None:
+            return not (Path(folder).expanduser() / Path(self.path).name).is_file()
+        root = data_root()
+        return root is not None and not (root / self.path).is_file()
+
     def _download(self) -> Path:
         import pooch
 
@@ -78,17 +87,17 @@ class PublicFile:
         try:
             if self.inside is None:
                 return Path(pooch.retrieve(self.url, self.sha256, path.name, path.parent))
-            member, sha256 = self.inside
-            archive = pooch.retrieve(self.url, sha256, "archive.zip", path.parent)
+            member, known = self.inside
+            name = "archive.tar.gz" if self.url.endswith(".tar.gz") else "archive.zip"
+            archive = Path(pooch.retrieve(self.url, known, name, path.parent))
             # Through a scratch folder, since another sweep may be reading the last copy.
-            with zipfile.ZipFile(archive) as opened, TemporaryDirectory(dir=path.parent) as scratch:
-                require(
-                    member in opened.namelist(),
-                    f"{self.path} is not published: {archive} has no {member}",
-                )
-                return Path(opened.extract(member, scratch)).replace(path)
-        except InputError:
-            raise
+            with TemporaryDirectory(dir=path.parent) as scratch:
+                copy = Path(scratch, path.name)
+                with _member(archive, member) as source, copy.open("wb") as target:
+                    shutil.copyfileobj(source, target)
+                return copy.replace(path)
+        except KeyError:
+            raise InputError(f"{self.path} is not published: {archive} has no {member}") from None
         except (OSError, ValueError) as error:
             cause = "its checksum is wrong" if "hash" in str(error) else type(error).__name__
             raise InputError(
@@ -99,6 +108,20 @@ class PublicFile:
     def _remedy(self, target: str) -> str:
         source = f"{self.inside[0]} from the archive at {self.url}" if self.inside else self.url
         return f"Put a copy of {source} at {target}."
+
+
+@contextlib.contextmanager
+def _member(archive: Path, name: str) -> Iterator[IO[bytes]]:
+    """Raises `KeyError` if the archive has no such file."""
+    if archive.suffix == ".zip":
+        with zipfile.ZipFile(archive) as zipped, zipped.open(name) as stream:
+            yield stream
+        return
+    with tarfile.open(archive) as tarred:
+        found = tarred.extractfile(name)
+        if found is None:
+            raise KeyError(name)
+        yield found
 
 
 def data_root() -> Path | None:

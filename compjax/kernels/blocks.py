@@ -1,0 +1,227 @@
+"""Fills a kernel block by block, within a memory budget, from two programs of fixed shapes."""
+
+import functools
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple, Protocol
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from compjax.errors import InputError, gigabytes
+from compjax.kernels.memory import require_room
+from compjax.kernels.network import Network, is_traced
+from compjax.progress import Display
+from compjax.tasks.rows import count_rows, take_rows
+from compjax.training import jaxprs
+from compjax.training.devices import free_memory
+
+_CPU_BUDGET = 2 * 10**9
+_CPU_SCRATCH = 2**26  # Above this, a call's temporaries are fresh pages, which cost more than it.
+_FEW_ROWS = 64  # Below this, matrix products are inefficient, so outputs are split up first.
+
+
+class Method(Protocol):
+    """A way to compute a kernel: something for each example, then something for each pair."""
+
+    def features(self, side: int, network: Network, x: Any, outputs: jax.Array) -> Any:
+        """For a block of the first (0) or second (-1) inputs, and the outputs at these positions.
+
+        A position out of range stands for an output that is always 0.
+        """
+
+    def contract(self, left: Any, right: Any) -> list[jax.Array]:
+        """Each weight's share of the kernel between two blocks: `(n1, n2)` or `(n1, n2, O, O)`."""
+
+
+class _Layout(NamedTuple):
+    rows: tuple[int, int]  # Of a block, on each side.
+    piece: int  # Rows whose features are computed at once.
+    outputs: int  # That are differentiated at once.
+    held: int  # Blocks of the first side whose features are kept at once.
+    tile: jax.ShapeDtypeStruct
+
+
+class Tiler:
+    """The compiled programs of one method, for one shape of network and examples.
+
+    Args:
+        method: What to compute.
+        parts: For each result, which entries of `method.contract` to add up.
+        outputs: How many the network has.
+        full: Whether the outputs are kept apart, and so cannot be taken a few at a time.
+        alike: Whether both sides have examples of one shape.
+    """
+
+    def __init__(
+        self, method: Method, parts: Sequence[Sequence[int]], outputs: int, full: bool, alike: bool
+    ) -> None:
+        self._method, self._parts, self._outputs, self._full = method, parts, outputs, full
+        first = jax.jit(functools.partial(method.features, 0))
+        self._features = first, first if alike else jax.jit(functools.partial(method.features, -1))
+        self._fill = jax.jit(self._filled, static_argnames="mirror", donate_argnames="kernels")
+        self._layouts: dict[Any, _Layout] = {}
+
+    def kernels(
+        self, network: Network, x1: Any, x2: Any, memory_gb: float | None, progress: bool
+    ) -> list[jax.Array]:
+        """The parts of the kernel. If `x2` is None, only a triangle of blocks is computed."""
+        xs = (x1, x1 if x2 is None else x2)
+        counts = (count_rows(xs[0]), count_rows(xs[1]))
+        traced = is_traced((network, xs))
+        key = counts, memory_gb, traced
+        if key not in self._layouts:
+            self._layouts[key] = self._layout(network, xs, memory_gb, traced)
+        layout = self._layouts[key]
+        shape = counts + layout.tile.shape[2:]
+        rounds = math.ceil(self._outputs / layout.outputs)
+        copies = len(self._parts) * min(rounds, 2)
+        require_room(shape, copies * layout.tile.dtype.itemsize, "ntk_vector_product", free_memory)
+
+        # The last block overlaps the one before, so that all have one shape and none is padded.
+        starts = [
+            [min(start, count - rows) for start in range(0, count, rows)]
+            for count, rows in zip(counts, layout.rows, strict=True)
+        ]
+        tiles = math.comb(len(starts[0]) + 1, 2) if x2 is None else math.prod(map(len, starts))
+        total: list[jax.Array] = []
+        with Display(rounds * tiles, progress and not traced, "Computed", "blocks", 3) as display:
+            for outputs in np.arange(rounds * layout.outputs).reshape(rounds, -1):
+                kernels = [jnp.zeros(shape, layout.tile.dtype) for _ in self._parts]
+                for pair in self._pairs(network, xs, outputs, layout, starts, x2 is None):
+                    kernels, finite = self._fill(kernels, *pair, mirror=x2 is None)
+                    del pair
+                    # Waiting for it also keeps later blocks from queueing up in memory.
+                    if not is_traced(finite) and not finite:
+                        raise _not_finite(network)
+                    display.advance(1)
+                total = _added(total, kernels) if total else kernels
+        return total
+
+    def _pairs(
+        self,
+        network: Network,
+        xs: tuple[Any, Any],
+        outputs: np.ndarray,
+        layout: _Layout,
+        starts: Sequence[Sequence[int]],
+        mirror: bool,
+    ) -> Iterator[tuple[Any, Any, np.ndarray]]:
+        """The features of two blocks, and the corner of their tile."""
+
+        def features(side: int, start: int) -> Any:
+            count = layout.rows[side]
+            block = take_rows(xs[side], slice(start, start + count))
+            if count <= layout.piece:
+                return self._features[side](network, block, outputs)
+            pieces = math.ceil(count / layout.piece)
+            indices = np.resize(np.arange(count), (pieces, math.ceil(count / pieces)))
+            parts = (self._features[side](network, take_rows(block, i), outputs) for i in indices)
+            return _joined([jax.block_until_ready(part) for part in parts], count)
+
+        for first in range(0, len(starts[0]), layout.held):
+            held = {i: features(0, i) for i in starts[0][first : first + layout.held]}
+            for j in starts[1][first if mirror else 0 :]:
+                right = held[j] if mirror and j in held else features(1, j)
+                yield from (
+                    (held[i], right, np.int32([i, j])) for i in held if i <= j or not mirror
+                )
+                del right
+            held.clear()
+
+    def _tiles(self, left: Any, right: Any) -> list[jax.Array]:
+        shares = self._method.contract(left, right)
+        dtype = jnp.result_type(*shares)
+        return [
+            functools.reduce(jnp.add, (shares[i] for i in p)).astype(dtype) for p in self._parts
+        ]
+
+    def _filled(
+        self, kernels: list[jax.Array], left: Any, right: Any, corner: jax.Array, mirror: bool
+    ) -> tuple[list[jax.Array], jax.Array]:
+        def put(kernel: jax.Array, tile: jax.Array) -> jax.Array:
+            (i, j), rest = corner, [jnp.zeros((), corner.dtype)] * (tile.ndim - 2)
+            if mirror:
+                kernel = jax.lax.dynamic_update_slice(kernel, _mirrored(tile), (j, i, *rest))
+            return jax.lax.dynamic_update_slice(kernel, tile, (i, j, *rest))
+
+        tiles = self._tiles(left, right)
+        finite = jnp.array([jnp.isfinite(tile).all() for tile in tiles]).all()
+        return list(map(put, kernels, tiles)), finite
+
+    def _layout(
+        self, network: Network, xs: tuple[Any, Any], memory_gb: float | None, traced: bool
+    ) -> _Layout:
+        """Shrinks the blocks until two of them, and the work on them, fit the budget."""
+        counts, on_cpu = [count_rows(x) for x in xs], jax.default_backend() == "cpu"
+        budget = min(free_memory() // 2, _CPU_BUDGET if on_cpu else math.inf)
+        budget = budget if memory_gb is None else memory_gb * 1e9
+        # A triangle of a few blocks saves nearly half. Under `jit` they are unrolled, so few are best.
+        most = int(np.clip(max(counts) // 4, 256, 1024)) if on_cpu else 4096
+        most, outputs = max(most, max(counts) // 2) if traced else most, self._outputs
+        while True:
+            first, second = (math.ceil(count / math.ceil(count / most)) for count in counts)
+            most = max(first, second)
+            block, making, pairing, tile = self._memory(network, xs, (first, second), outputs)
+            # Where temporaries far outweigh features, as in a ConvNet, pieces are faster too.
+            piece, scratch = most, min(budget / 2, _CPU_SCRATCH if on_cpu else math.inf)
+            if not traced and making > max(scratch, 4 * block):
+                piece = max(1, int(most * scratch / making))
+                making = making * piece // most + 2 * block
+            need = block + max(making, pairing)
+            if need <= budget:
+                held = 1 + int((budget - need) // max(block, 1))
+                return _Layout((first, second), piece, outputs, held, tile)
+            if outputs > 1 and most <= _FEW_ROWS and not self._full:
+                outputs = max(1, int(outputs * budget / need))
+            elif most > 1:
+                most = max(1, int(most * min(0.5, math.sqrt(budget / need))))
+            else:
+                raise InputError(
+                    f"one pair of examples needs about {gigabytes(need)} of memory, but the budget "
+                    f"is {gigabytes(budget)}; raise memory_gb, sum over the outputs, or use the "
+                    "matrix-free ntk_vector_product"
+                )
+
+    def _memory(
+        self, network: Network, xs: tuple[Any, Any], rows: tuple[int, int], outputs: int
+    ) -> tuple[int, int, int, jax.ShapeDtypeStruct]:
+        """Bytes to hold a block's features, to make them, and to pair them; and a tile's shape."""
+        programs = [
+            features.trace(network, take_rows(x, slice(count)), np.arange(outputs))
+            for features, x, count in zip(self._features, xs, rows, strict=True)
+        ]
+        left, right = (program.out_info for program in programs)
+        pairing, tiles = jax.make_jaxpr(self._tiles, return_shape=True)(left, right)
+        # A compiler may fuse the sums over all products, and so hold those at once.
+        products = [e.outvars[0].aval for e in pairing.eqns if e.primitive.name == "dot_general"]
+        pair = jaxprs.tree_bytes((right, products)) + jaxprs.peak_bytes(pairing.jaxpr)
+        making = max(jaxprs.peak_bytes(program.jaxpr.jaxpr) for program in programs)
+        return jaxprs.tree_bytes(left), making, pair, tiles[0]
+
+
+@functools.partial(jax.jit, static_argnums=1)
+def _joined(parts: list[Any], count: int) -> Any:
+    return jax.tree.map(lambda *arrays: jnp.concatenate(arrays)[:count], *parts)
+
+
+@functools.partial(jax.jit, donate_argnums=0)
+def _added(total: list[jax.Array], more: list[jax.Array]) -> list[jax.Array]:
+    return jax.tree.map(jnp.add, total, more)
+
+
+def _mirrored(tile: jax.Array) -> jax.Array:
+    return tile.T if tile.ndim == 2 else tile.transpose(1, 0, 3, 2)
+
+
+def _not_finite(network: Network) -> InputError:
+    for path, weight in zip(network.paths, network.weights, strict=True):
+        if not jnp.isfinite(weight).all():
+            return InputError(
+                f"the parameter {path} holds NaN or infinity; use an earlier checkpoint"
+            )
+    return InputError(
+        "the kernel is not finite, because the model or its gradient overflows or is undefined on "
+        "some input; check that ids are in range, and look for a root or a norm taken at 0"
+    )

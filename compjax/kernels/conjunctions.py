@@ -1,0 +1,106 @@
+"""Cells as integers, and the conjunctions that they share.
+
+A cell is a row of items, one in each slot. A conjunction is a set of slots with their items; its
+*kind* is that set, as a sorted tuple of positions.
+"""
+
+import itertools
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import scipy.sparse
+
+from compjax.errors import InputError, blame, listing, require
+
+Kind = tuple[int, ...]
+
+
+def as_table(cells: Any, like: pd.DataFrame | None = None) -> pd.DataFrame:
+    """Cells from an `(N, C)` array, a DataFrame or a dict of columns. Named columns follow `like`."""
+    with blame("cells must be a table with a row for each example and a column for each slot"):
+        table = pd.DataFrame(cells)
+    require(table.size, f"cells of shape {table.shape} are empty; give at least one row and slot")
+    if like is not None:
+        if set(table.columns) == set(like.columns):
+            table = table[like.columns]
+        named = not any(isinstance(t.columns, pd.RangeIndex) for t in (table, like))
+        require(
+            table.columns.equals(like.columns) if named else table.shape[1] == like.shape[1],
+            f"one set of cells has the slots {listing(like.columns)}, but the other "
+            f"{listing(table.columns)}; give both the same",
+        )
+    missing = table.isna().to_numpy()
+    if missing.any():
+        row, slot = np.argwhere(missing)[0]
+        raise InputError(f"cell {row} has NaN in slot {table.columns[slot]}; give it an item")
+    return table
+
+
+def encode(*cells: Any) -> list[np.ndarray]:
+    """Each set of cells as `(N, C)` integers. Equal items of a slot get one number in all sets."""
+    first = as_table(cells[0])
+    tables = [first, *(as_table(other, first) for other in cells[1:])]
+    columns = [
+        pd.factorize(pd.concat([table.iloc[:, slot] for table in tables]))[0]
+        for slot in range(first.shape[1])
+    ]
+    return np.split(np.array(columns).T, np.cumsum([len(table) for table in tables])[:-1])
+
+
+def all_kinds(slots: int) -> Iterator[Kind]:
+    """The non-empty sets of slots, smallest first."""
+    for size in range(1, slots + 1):
+        yield from itertools.combinations(range(slots), size)
+
+
+def numbered(codes: np.ndarray, kind: Iterable[int]) -> np.ndarray:
+    """`(N,)`: a number for each cell's conjunction of this kind, from 0 in order of appearance."""
+    ids, bound = np.zeros(len(codes), np.int64), 1
+    for slot in kind:
+        items = int(codes[:, slot].max()) + 1
+        if bound * items >= 2**62:
+            ids, bound = pd.factorize(ids)[0], len(ids)
+        ids, bound = ids * items + codes[:, slot], bound * items
+    return pd.factorize(ids)[0]
+
+
+def seen_numbers(train: np.ndarray, other: np.ndarray, kind: Kind) -> tuple[np.ndarray, np.ndarray]:
+    """Both sets' numbers, with -1 for a conjunction that is not in `train`."""
+    ids = numbered(np.vstack([train[:, kind], other[:, kind]]), range(len(kind)))
+    own, others = np.split(ids, [len(train)])
+    return own, np.where(others <= own.max(), others, -1)
+
+
+def first_rows(ids: np.ndarray) -> np.ndarray:
+    """For numbers in order of appearance, where each first appears."""
+    return np.flatnonzero(np.diff(np.maximum.accumulate(ids), prepend=-1))
+
+
+def indicators(numbers: Sequence[np.ndarray], scales: Any = 1.0) -> scipy.sparse.csr_array:
+    """A sparse column for each conjunction, kind after kind. A number of -1 has none."""
+    starts = np.cumsum([0, *(ids.max() + 1 for ids in numbers)])
+    stacked = np.column_stack(numbers)
+    present = stacked >= 0
+    index = np.int32 if stacked.size < 2**31 else np.int64
+    ends = np.concatenate([[0], np.cumsum(present.sum(axis=1))]).astype(index)
+    values = np.broadcast_to(scales, stacked.shape)[present]
+    columns = (stacked + starts[:-1])[present].astype(index)
+    return scipy.sparse.csr_array((values, columns, ends), shape=(len(stacked), starts[-1]))
+
+
+def overlaps(first: np.ndarray, second: np.ndarray, as_sets: bool = False) -> np.ndarray:
+    """`(N1, N2)`: in how many slots two cells agree; or in which, with bit c for slot c."""
+    slots = first.shape[1]
+    dtype = np.min_scalar_type(2**slots - 1 if as_sets else slots)
+    total = np.zeros((len(first), len(second)), dtype)
+    for slot in range(slots):
+        agree = (first[:, slot, None] == second[:, slot]).astype(dtype)
+        total += agree << slot if as_sets else agree
+    return total
+
+
+def group_sums(ids: np.ndarray, values: np.ndarray) -> np.ndarray:
+    """`(groups, ...)`: the sum of the rows of each number."""
+    return indicators([ids]).T @ values

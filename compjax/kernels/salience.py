@@ -1,0 +1,218 @@
+"""Between saliences and compositionally structured kernels (arXiv 2405.16391).
+
+A conjunction's salience is what sharing it, and nothing smaller, adds to two cells' similarity.
+"""
+
+import dataclasses
+import math
+from collections.abc import Iterator, Mapping
+from typing import Any, Literal, overload
+
+import jax.numpy as jnp
+import numpy as np
+
+from compjax.errors import InputError, blame, listing, require, unknown
+from compjax.kernels import conjunctions
+from compjax.kernels.conjunctions import Kind
+from compjax.kernels.memory import require_room
+from compjax.kernels.network import is_traced
+from compjax.kernels.precision import Floats, floats
+
+_MOST_SLOTS = 20  # For saliences by conjunction, of which there are 2 ** slots.
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Structure:
+    """Checked saliences.
+
+    Attributes:
+        slots: C.
+        saliences: By size from 0; or, if `by_kind`, by the set of slots, with bit c for slot c.
+        similarities: The kernel between two cells, by their overlap in the same way.
+        by_kind: Whether kinds of one size may differ.
+    """
+
+    slots: int
+    saliences: Floats
+    similarities: Floats
+    by_kind: bool = False
+
+    @classmethod
+    def of(cls, saliences: Any, slots: int) -> "Structure":
+        """From either form that `structured_kernel` takes."""
+        if isinstance(saliences, Structure):
+            return saliences
+        by_kind = isinstance(saliences, Mapping)
+        values = floats(list(saliences.values()) if by_kind else saliences, "the saliences")
+        require(
+            values.shape == (len(saliences) if by_kind else slots,),
+            f"{slots} components need {slots} saliences, one for each size of conjunction from 1 "
+            f"to {slots}, but there {'is' if values.size == 1 else 'are'} {values.size}",
+        )
+        xp: Any = jnp if is_traced(values) else np
+        if xp is np:
+            require(
+                values.size and values.max() > 0 and values.min() >= -1e-7 * values.max(),
+                f"saliences must not be negative, or all 0, but they are {listing(values.round(6))}"
+                "; set a negative estimate to 0",
+            )
+            values = values.astype(float).clip(0)
+        if not by_kind:
+            values = xp.concatenate([xp.zeros(1), values])
+            return cls(slots, values, (_binomials(slots) * values[None]).sum(axis=1))
+        sets = [_as_set(kind, slots) for kind in saliences]
+        require(len(set(sets)) == len(sets), "a set of slots has two saliences; remove one")
+        source = np.zeros(_count_sets(slots), int)
+        source[sets] = 1 + np.arange(len(sets))
+        values = xp.concatenate([xp.zeros(1), values])[source]
+        summed = values.reshape((2,) * slots)
+        for axis in range(slots):
+            summed = summed.cumsum(axis)
+        return cls(slots, values, summed.ravel(), by_kind=True)
+
+    @classmethod
+    def from_similarities(cls, similarities: np.ndarray) -> "Structure":
+        """From the kernel by overlap size, which with many slots is far better conditioned."""
+        scaled = (similarities - similarities[0]) / (similarities[-1] - similarities[0])
+        return cls(len(scaled) - 1, np.append(0, to_saliences(scaled).clip(0)), scaled)
+
+    def salience(self, kind: Kind) -> float:
+        """Of one kind of conjunction."""
+        return float(self.saliences[_as_set(kind, self.slots) if self.by_kind else len(kind)])
+
+    def checked(self, kind: Any) -> Kind:
+        """A user's set of slots, sorted."""
+        return _checked_kind(kind, self.slots)
+
+    def kinds(self) -> Iterator[Kind]:
+        """Those of some salience, smallest first."""
+        largest = self.slots if self.by_kind else np.flatnonzero(self.saliences)[-1]
+        for kind in conjunctions.all_kinds(self.slots):
+            if len(kind) > largest:
+                return
+            if self.salience(kind):
+                yield kind
+
+    def count_kinds(self) -> int:
+        """How many `kinds` there are."""
+        salient = np.flatnonzero(self.saliences).tolist()
+        return len(salient) if self.by_kind else sum(math.comb(self.slots, k) for k in salient)
+
+    def kernel(self, first: np.ndarray, second: np.ndarray) -> Floats:
+        """Between two sets of encoded cells."""
+        return self.similarities[conjunctions.overlaps(first, second, self.by_kind)]
+
+
+def structured_kernel(saliences: Any, cells1: Any, cells2: Any = None) -> Floats:
+    """The `(N1, N2)` kernel that adds up the saliences of the conjunctions that two cells share.
+
+    Args:
+        saliences: `[S(1; C), ..., S(C; C)]` by size, or `{(0,): 0.3, (0, 1): 0.1, ...}` by the
+            positions of the slots. They may be traced, as under `vmap`. If they are scaled as
+            `measure_saliences` gives them, the diagonal is 1.
+        cells1: `(N1, C)` items of any type: an array, a DataFrame or a dict of columns.
+        cells2: `(N2, C)`; by default `cells1`.
+
+    Raises:
+        InputError: If saliences are negative or of the wrong count, or the kernel is too large.
+    """
+    codes = conjunctions.encode(cells1, *([] if cells2 is None else [cells2]))
+    structure = Structure.of(saliences, codes[0].shape[1])
+    require_room((len(codes[0]), len(codes[-1])), 12, "fit_structured")
+    return structure.kernel(codes[0], codes[-1])
+
+
+@overload
+def measure_saliences(
+    kernel: Any, cells: Any, *, by: Literal["size"] = "size", self_pairs: bool = True
+) -> np.ndarray: ...
+@overload
+def measure_saliences(
+    kernel: Any, cells: Any, *, by: Literal["conjunction"], self_pairs: bool = True
+) -> dict[Kind, float]: ...
+def measure_saliences(
+    kernel: Any, cells: Any, *, by: str = "size", self_pairs: bool = True
+) -> np.ndarray | dict[Kind, float]:
+    """The saliences of any Gram matrix, in a form that `structured_kernel` takes.
+
+    The kernel is averaged over the examples of each pair of cells, and then over the pairs with the
+    same overlap. Shifting or scaling it changes nothing. An estimate may be negative.
+
+    Args:
+        kernel: `(N, N)`.
+        cells: `(N, C)`, the cell of each example; several may share one.
+        by: `size` gives `(C,)`, for which Σ binom(C, k) S(k; C) = 1. `conjunction` gives a dict
+            by the positions of the slots, which sums to 1.
+        self_pairs: Whether an example's product with itself counts. With noisy inputs it raises
+            the salience of the whole cell.
+
+    Raises:
+        InputError: If no pair has some overlap, or the kernel does not tell cells apart.
+    """
+    if by not in ("size", "conjunction"):
+        raise unknown("by=", by, ("size", "conjunction"))
+    require(not is_traced(kernel), "measure_saliences needs values; call it outside jit and vmap")
+    (codes,), kernel = conjunctions.encode(cells), floats(kernel, "the kernel")
+    rows, slots = codes.shape
+    require(
+        kernel.shape == (rows, rows),
+        f"{rows} cells need a kernel of shape {(rows, rows)}, not {kernel.shape}",
+    )
+    by_kind = by == "conjunction"
+    kinds = _count_sets(slots) if by_kind else slots + 1
+
+    ids = conjunctions.numbered(codes, range(slots))
+    sums = conjunctions.group_sums(ids, conjunctions.group_sums(ids, kernel).T)
+    sizes = np.bincount(ids)
+    pairs = np.outer(sizes, sizes)
+    if not self_pairs:
+        sums -= np.diag(conjunctions.group_sums(ids, kernel.diagonal()))
+        pairs -= np.diag(sizes)
+    distinct, some = codes[conjunctions.first_rows(ids)], pairs > 0
+    overlap = conjunctions.overlaps(distinct, distinct, by_kind)[some]
+    counts = np.bincount(overlap, minlength=kinds)
+    for lacking in np.flatnonzero(counts == 0)[:1]:
+        shared = f"the slots {[c for c in range(slots) if lacking >> c & 1]}" if by_kind else ""
+        raise InputError(
+            f"no two examples share exactly {shared or f'{lacking} of the {slots} slots'}, so the "
+            "saliences cannot be measured; add such cells, or more examples of each"
+        )
+    means = np.bincount(overlap, sums[some] / pairs[some], kinds) / counts
+    require(
+        means[-1] - means[0] > 4 * np.finfo(kernel.dtype).eps * np.abs(means).max(),
+        "the kernel is no larger for equal cells than for those that share nothing, so it has no "
+        "saliences; check that its rows are in the order of the cells",
+    )
+    if not by_kind:
+        return to_saliences(means)
+    own = means.reshape((2,) * slots)
+    for axis in range(slots):
+        own = np.diff(own, axis=axis, prepend=0)
+    own = own.ravel() / (means[-1] - means[0])
+    return {kind: float(own[_as_set(kind, slots)]) for kind in conjunctions.all_kinds(slots)}
+
+
+def to_saliences(similarities: np.ndarray) -> np.ndarray:
+    """`(C,)` saliences from the `(C + 1,)` kernel by overlap size."""
+    differences = [np.diff(similarities, k)[0] for k in range(1, len(similarities))]
+    return np.array(differences) / (similarities[-1] - similarities[0])
+
+
+def _binomials(slots: int) -> np.ndarray:
+    return np.array([[math.comb(k, j) for j in range(slots + 1)] for k in range(slots + 1)], float)
+
+
+def _checked_kind(kind: Any, slots: int) -> Kind:
+    with blame(f"a conjunction must be a tuple of slots from 0 to {slots - 1}, not {kind!r}"):
+        members = {range(slots).index(slot) for slot in kind}
+    require(members, "a conjunction needs at least one slot; the constant is the intercept")
+    return tuple(sorted(members))
+
+
+def _as_set(kind: Any, slots: int) -> int:
+    return sum(1 << slot for slot in _checked_kind(kind, slots))
+
+
+def _count_sets(slots: int) -> int:
+    require(slots <= _MOST_SLOTS, f"with over {_MOST_SLOTS} slots, saliences must be by size")
+    return 2**slots

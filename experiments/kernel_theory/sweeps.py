@@ -1,0 +1,115 @@
+"""The study's configs. At `cpu` scale, learning rates were chosen by the `id` split alone."""
+
+from pathlib import Path
+from typing import Any
+
+from ml_collections import ConfigDict
+
+from experiments.kernel_theory import stand_ins
+from experiments.study import Scale, configure
+
+Sweeps = dict[str, ConfigDict]
+
+RICH, LAZY = 1e-6, 1.0
+ANCHORS = ((0,), (-4, 4))
+
+_CPU = {
+    "convnet": {"model.width": 8, "model.mlp_width": 128, "grid.learning_rate": 3e-3},
+    "resnet": {"model.width": 8, "model.depth": 1, "grid.learning_rate": 3e-3},
+    "vit": {
+        "model.width": 64,
+        "model.depth": 2,
+        "model.heads": 4,
+        "model.head_size": 16,
+        "model.mlp_width": 64,
+        "grid.learning_rate": 1e-3,
+    },
+}
+_CPU_STEPS = {
+    "convnet": {"addition": 1000, "context": 700, "equivalence": 2000},
+    "resnet": {"addition": 2500, "context": 2500},
+    "vit": {"addition": 8000, "context": 8000},
+}
+_PAPER = {
+    "convnet": {"optimizer.name": "sgd", "optimizer.momentum": 0.9, "grid.learning_rate": 1e-4},
+    "resnet": {"grid.learning_rate": 1e-3},
+    "vit": {"grid.learning_rate": 1e-4},
+}
+
+
+def regimes(scale: Scale, out: Path) -> Sweeps:
+    """One hidden layer on transitive equivalence, from a tiny and from a standard start."""
+    width, steps, seeds = {
+        "smoke": (16, 4, 1),
+        "cpu": (2000, 4000, 6),
+        "paper": (10_000, 10_000, 6),
+    }[scale]
+    settings = {
+        "task.name": "transitive_equivalence",
+        "grid.seed": tuple(range(seeds)),
+        "grid.learning_rate": 0.1,
+        "grid.axes.model.init_scale": (RICH, LAZY),
+        "model.width": width,
+        "model.depth": 1,
+        "optimizer.name": "sgd",
+        "train.steps": steps,
+        "train.checkpoint_every": 0,
+        "checkpoint.log_spaced": min(steps, 24),
+    }
+    return {"regimes": configure(None, settings)}
+
+
+def images(model: str, scale: Scale, out: Path) -> Sweeps:
+    """One network's tasks: the ConvNet's on MNIST, by digit distance, the others' on CIFAR-10."""
+    tasks: dict[str, dict[str, Any]] = {
+        "addition": {"task.name": "addition", "grid.axes.task.anchors": ANCHORS},
+        "context": {"task.name": "context_dependence", "grid.axes.task.held_out": (1, 2, 3)},
+    }
+    base: dict[str, Any] = {"model.name": model, "task.inputs": "cifar10"}
+    if model == "convnet":
+        distances = {"smoke": (0, 2), "cpu": (0, 20), "paper": (0, 5, 10, 15, 20)}[scale]
+        base |= {"task.inputs": "mnist", "grid.axes.task.distance": distances}
+        tasks["equivalence"] = {
+            "task.name": "transitive_equivalence",
+            "task.items_per_class": 5,
+            "task.anchors_per_class": 4,
+        }
+    return {
+        f"{model}_{name}": configure(None, base, task, _sizes(model, name, scale, out))
+        for name, task in tasks.items()
+    }
+
+
+def _sizes(model: str, task: str, scale: Scale, out: Path) -> dict[str, Any]:
+    if scale == "paper":
+        rows = 40_000 if model != "convnet" else 30_000 if task == "context" else 20_000
+        epochs = 200 if model == "vit" else 150 if task == "equivalence" else 100
+        return _PAPER[model] | {
+            "grid.seed": tuple(range(10)),
+            "train.batch_size": 128,
+            "train.steps": epochs * (rows // 128),
+            "train.checkpoint_every": 5000,
+        }
+    steps = _CPU_STEPS[model][task]
+    sizes = _CPU[model] | {
+        "grid.seed": (0, 1, 2, 3),
+        "task.train_rows": 10_000,
+        "task.rows_per_cell": 50,
+        "optimizer.schedule": "linear",
+        "optimizer.warmup": 0.05,
+        "train.batch_size": 32,
+        "train.steps": steps,
+        "train.checkpoint_every": steps,
+        "eval.every": steps // 2,
+        "eval.batch_size": 32,
+    }
+    if scale == "cpu":
+        return sizes
+    return sizes | {
+        "grid.seed": (0,),
+        "model.width": 2,
+        "task.data": stand_ins.write_images(out / "stand_ins"),
+        "task.train_rows": 100,
+        "task.rows_per_cell": 2,
+        "train.steps": 2,
+    }
