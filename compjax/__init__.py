@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from compjax.presets import get_config
     from compjax.tasks import Phases, Task
     from compjax.training.devices import use_all_cores
+    from compjax.workflows.predict import predict
     from compjax.workflows.run import Run, load_run
     from compjax.workflows.sweep import run_sweep
 
@@ -24,6 +25,7 @@ __all__ = [
     "__version__",
     "get_config",
     "load_run",
+    "predict",
     "run_sweep",
     "use_all_cores",
 ]
@@ -35,6 +37,7 @@ _HOMES = {
     "Task": "tasks",
     "get_config": "presets",
     "load_run": "workflows.run",
+    "predict": "workflows.predict",
     "run_sweep": "workflows.sweep",
     "use_all_cores": "training.devices",
 }

@@ -3,6 +3,7 @@
 import argparse
 import dataclasses
 import functools
+import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, get_args
@@ -42,13 +43,21 @@ class Part:
 
     Attributes:
         sweeps: For a scale and the study's folder, the configs by the names of their run folders.
-        claims: From the finished runs, by the same names.
+        claims: From the finished runs, by the same names; or from the table, if there is one.
         figures: Likewise; each is saved under its name.
+        measure: Makes a table from the runs, for work that goes beyond their results. It is saved
+            under the part's name, and not made again.
     """
 
     sweeps: Callable[[Scale, Path], Mapping[str, ConfigDict]]
-    claims: Callable[[Runs, Scale], Iterable[Claim]]
-    figures: Callable[[Runs], Mapping[str, Figure]] = lambda runs: {}
+    claims: Callable[[Any, Scale], Iterable[Claim]]
+    figures: Callable[[Any], Mapping[str, Figure]] = lambda found: {}
+    measure: Callable[[Runs, Scale], pd.DataFrame] | None = None
+
+
+def no_sweeps(scale: Scale, out: Path) -> Mapping[str, ConfigDict]:
+    """For a part that trains nothing."""
+    return {}
 
 
 def configure(preset: str | None, *changes: Mapping[str, Any]) -> ConfigDict:
@@ -62,9 +71,17 @@ def percent(scores: pd.Series) -> str:
     return f"{middle:.1f}% ({low:.1f} to {high:.1f})"
 
 
-def compare(claim: str, better: pd.Series, worse: pd.Series) -> Claim:
+def number(values: pd.Series) -> str:
+    """The median and range over seeds."""
+    low, middle, high = values.quantile([0, 0.5, 1])
+    return f"{middle:.2f} ({low:.2f} to {high:.2f})"
+
+
+def compare(
+    claim: str, better: pd.Series, worse: pd.Series, show: Callable[[pd.Series], str] = percent
+) -> Claim:
     """It holds if every seed of the first scores above every seed of the second."""
-    measured = f"{percent(better)} against {percent(worse)}, {len(better)} seeds each"
+    measured = f"{show(better)} against {show(worse)}, {len(better)} seeds each"
     return Claim(claim, measured, bool(better.fillna(0).min() > worse.fillna(0).max()))
 
 
@@ -96,12 +113,18 @@ def _run(parts: Mapping[str, Part], chosen: Sequence[str], scale: Scale, out: Pa
     rows = []
     for name, part in parts.items():
         # Parts that ran before keep their rows, since all are computed from the folders.
-        runs = _finished(out, configs[name])
-        if runs is None:
+        found: Any = _finished(out, configs[name])
+        if found is not None and part.measure:
+            table = out / f"{name}.csv"
+            if name in chosen and not table.is_file():
+                print(f"Measuring {name}.", file=sys.stderr)
+                write_file(table, to_csv(part.measure(found, scale)))
+            found = pd.read_csv(table) if table.is_file() else None
+        if found is None:
             continue
-        rows += [_row(name, claim, scale) for claim in part.claims(runs, scale)]
+        rows += [_row(name, claim, scale) for claim in part.claims(found, scale)]
         with mpl.rc_context(style.RC):
-            for title, figure in part.figures(runs).items():
+            for title, figure in part.figures(found).items():
                 write_file(out / f"{title}.png", style.render(figure, dpi=140))
     write_file(out / "claims.csv", to_csv(pd.DataFrame(rows)))
     for row in rows:

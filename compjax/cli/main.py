@@ -20,6 +20,8 @@ examples:
   compjax sweep my_config.py            the same for your own model and data
   compjax presets anchor                print every field of a preset
   compjax report runs/anchor            redraw a run's report, even while it trains
+  compjax predict train.csv test.csv --target y
+                                        what kernel theory expects of a split, without training
 
 exit status: 0 done, 2 a mistake in the input, 1 a fault, 130 or 143 stopped by a signal"""
 
@@ -33,6 +35,13 @@ examples:
   compjax sweep anchor --out runs/depth --config.grid.axes.model.depth=1,2
   compjax sweep my_config.py            defines get_config(), and may define get_task(config)
                                         and get_model(config, task)"""
+
+_PREDICT_EXAMPLES = """\
+Every column but the target is a component, and its values are labels. TEST may lack the target.
+
+examples:
+  compjax predict examples/addition_train.csv examples/addition_test.csv --target sum
+  compjax predict train.csv test.csv --target y --salience 0.4,0.2 --json"""
 
 
 class _Parser(argparse.ArgumentParser):
@@ -52,9 +61,14 @@ def _run(argv: Sequence[str]) -> None:
         parser.print_help()
         return
     args = parser.parse_args(rest)
-    if overrides and (args.command == "report" or args.config is None):
+    if overrides and getattr(args, "config", None) is None:
         raise unknown("argument", _OVERRIDE + next(iter(overrides)), ["--help"])
 
+    if args.command == "predict":
+        from compjax.cli.predict import predict
+
+        predict(args)
+        return
     from compjax.cli import commands
 
     if args.command == "sweep":
@@ -96,15 +110,46 @@ def _parser() -> argparse.ArgumentParser:
     report = command("report", "write a run's report.html and phase diagram")
     report.add_argument("run_dir", metavar="RUN_DIR", help="the folder of a sweep")
 
+    predict = command(
+        "predict", "predict a test table by kernel theory, and warn of traps", _PREDICT_EXAMPLES
+    )
+    predict.add_argument("train", metavar="TRAIN", help="a CSV or TSV file with a header")
+    predict.add_argument("test", metavar="TEST", help="another, with the same components")
+    predict.add_argument("--target", metavar="COL", required=True, help="the column to predict")
+    predict.add_argument(
+        "--salience",
+        metavar="S1,S2,...",
+        type=_numbers,
+        help="one for each size of conjunction (default: those of a ReLU network's NTK)",
+    )
+    predict.add_argument(
+        "--solver",
+        choices=("regression", "svm"),
+        help="default: the SVM for text or only two values, and otherwise regression",
+    )
+    predict.add_argument("--ridge", type=float, default=0.0, help="for regression on noisy targets")
+    predict.add_argument("--out", metavar="FILE", help="write every test row's result to a new CSV")
+    predict.add_argument("--json", action="store_true", help="print one JSON object instead")
+
     presets = command("presets", "list the presets, or print one")
     presets.add_argument("config", metavar="CONFIG", nargs="?", help="a preset, or a Python file")
     return parser
+
+
+def _numbers(text: str) -> list[float]:
+    try:
+        return [float(word) for word in text.split(",")]
+    except ValueError:
+        message = f"{text!r} is not a list of numbers, such as 0.4,0.2"
+        raise argparse.ArgumentTypeError(message) from None
 
 
 def _split_overrides(argv: Sequence[str]) -> tuple[list[str], dict[str, str]]:
     """Separates `--config.PATH=VALUE` and `--config.PATH VALUE`; the last of a path wins."""
     rest, overrides, words = [], {}, iter(argv)
     for word in words:
+        if word == "--salience":  # argparse would take a negative first value for a flag.
+            word += "=" + next(words, "")
         if not word.startswith(_OVERRIDE):
             rest.append(word)
             continue

@@ -35,7 +35,8 @@ def kernel_alignment(first: Any, second: Any, *, center: bool = True) -> Floats:
         norm = xp.sqrt(xp.square(kernel).sum())
         require(
             xp is jnp or norm > 1e-14 * len(kernel),
-            "a kernel is the same for all pairs of examples, so it has no alignment",
+            "a kernel is the same for all pairs of examples, so it has no alignment; if the "
+            "weights are tiny, leave the last bias out of the NTK with parts='parameter'",
         )
         units.append(kernel / norm)
     return (units[0] * units[1]).sum()

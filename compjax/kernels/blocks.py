@@ -19,6 +19,7 @@ from compjax.training.devices import free_memory
 
 _CPU_BUDGET = 2 * 10**9
 _CPU_SCRATCH = 2**26  # Above this, a call's temporaries are fresh pages, which cost more than it.
+_SILENT_SECONDS = 3
 _FEW_ROWS = 64  # Below this, matrix products are inefficient, so outputs are split up first.
 
 
@@ -86,7 +87,9 @@ class Tiler:
         ]
         tiles = math.comb(len(starts[0]) + 1, 2) if x2 is None else math.prod(map(len, starts))
         total: list[jax.Array] = []
-        with Display(rounds * tiles, progress and not traced, "Computed", "blocks", 3) as display:
+        with Display(
+            rounds * tiles, progress and not traced, "Computed", "blocks", _SILENT_SECONDS
+        ) as display:
             for outputs in np.arange(rounds * layout.outputs).reshape(rounds, -1):
                 kernels = [jnp.zeros(shape, layout.tile.dtype) for _ in self._parts]
                 for pair in self._pairs(network, xs, outputs, layout, starts, x2 is None):

@@ -35,7 +35,8 @@ def in_float64(function: Callable[..., Any], *arrays: Any) -> Any:
         no_float64 = jax.default_backend() not in ("cpu", "gpu")
         place = jax.default_device("cpu") if no_float64 else contextlib.nullcontext()
         with jax.core.eval_context(), jax.enable_x64(True), place:
-            return jax.device_get(function(*jax.tree.map(lambda a: np.asarray(a, float), arrays)))
+            # Copies, since JAX remembers the precision in which it has seen a NumPy array.
+            return jax.device_get(function(*(np.array(array, float) for array in arrays)))
     return function(*arrays)
 
 

@@ -54,9 +54,11 @@ class Structure:
             require(
                 values.size and values.max() > 0 and values.min() >= -1e-7 * values.max(),
                 f"saliences must not be negative, or all 0, but they are {listing(values.round(6))}"
-                "; set a negative estimate to 0",
+                "; use 0 for a conjunction that should not count",
             )
             values = values.astype(float).clip(0)
+        else:  # No message can come from a trace, so the failure is data.
+            values = jnp.where(values.min() < -1e-7 * values.max(), jnp.nan, values)
         if not by_kind:
             values = xp.concatenate([xp.zeros(1), values])
             return cls(slots, values, (_binomials(slots) * values[None]).sum(axis=1))
@@ -108,7 +110,7 @@ def structured_kernel(saliences: Any, cells1: Any, cells2: Any = None) -> Floats
 
     Args:
         saliences: `[S(1; C), ..., S(C; C)]` by size, or `{(0,): 0.3, (0, 1): 0.1, ...}` by the
-            positions of the slots. They may be traced, as under `vmap`. If they are scaled as
+            positions of the slots. They may be traced, as under `vmap`; then a negative one gives NaN. If they are scaled as
             `measure_saliences` gives them, the diagonal is 1.
         cells1: `(N1, C)` items of any type: an array, a DataFrame or a dict of columns.
         cells2: `(N2, C)`; by default `cells1`.

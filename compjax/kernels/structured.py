@@ -119,10 +119,7 @@ def fit_structured(
     rows, counts = conjunctions.first_rows(ids), np.bincount(ids)
     if solver == "svm":
         for row in np.argwhere(y != y[rows][ids])[:1, 0]:
-            raise InseparableError(
-                f"the labels are inseparable: rows {rows[ids[row]]} and {row} have equal cells but "
-                "different labels; mend them, or use regression"
-            )
+            raise InseparableError([rows[ids[row]], row])
     means = (conjunctions.group_sums(ids, y).T / counts).T
     table, codes, kinds = table.iloc[rows], codes[rows], structure.count_kinds()
     if matrix_free is None:
@@ -143,11 +140,14 @@ def fit_structured(
     way = f"regression, with saliences of 0 for all but {MOST_KINDS:,} kinds of conjunction"
     require_room((len(rows), len(rows)), 8 * 5, way if kinds > MOST_KINDS else "regression")
     kernel = structure.kernel(codes, codes)
-    fit = (
-        fit_svm(kernel, means)
-        if solver == "svm"
-        else weighted_regression(kernel, means, counts, ridge)
-    )
+    try:
+        fit = (
+            fit_svm(kernel, means)
+            if solver == "svm"
+            else weighted_regression(kernel, means, counts, ridge)
+        )
+    except InseparableError as error:  # It has counted distinct cells.
+        raise InseparableError(rows[error.rows], error.cause) from None
 
     def summed(kind: Kind, numbers: np.ndarray) -> np.ndarray:
         return structure.salience(kind) * conjunctions.group_sums(numbers, fit.coefficients)

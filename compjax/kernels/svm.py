@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import scipy.optimize
 
-from compjax.errors import InputError, require
+from compjax.errors import InputError, listing, require
 from compjax.kernels.precision import on_host
 from compjax.kernels.regression import Fit, checked_problem, features_of, weighted_regression
 
@@ -15,7 +15,21 @@ _ITERATIONS = 10**7
 
 
 class InseparableError(InputError):
-    """No function of the kernel has the signs of all labels."""
+    """No function of the kernel has the signs of all labels.
+
+    Attributes:
+        rows: The positions of some that are to blame.
+        cause: What is wrong with them.
+    """
+
+    def __init__(self, rows: Any, cause: str = "") -> None:
+        self.rows = np.sort(rows)
+        same = "have the same inputs, as far as the kernel can tell, but different labels"
+        self.cause = cause or (same if len(rows) == 2 else "conflict under this kernel")
+        super().__init__(
+            f"the labels are inseparable: rows {listing(self.rows, 8)} {self.cause}; mend them, add "
+            "a little to the kernel's diagonal for a soft margin, or use regression"
+        )
 
 
 def fit_svm(kernel: Any, y: Any) -> Fit:
@@ -60,13 +74,7 @@ def _require_separable(features: np.ndarray, y: np.ndarray) -> None:
     wanted = np.append(np.zeros(len(system) - 1), 1)
     weights, distance = scipy.optimize.nnls(system, wanted, maxiter=100 * len(y))
     if distance < 1e-7:
-        rows = np.flatnonzero(weights > 1e-6)
-        cause = "have equal inputs and opposite labels" if len(rows) == 2 else "conflict"
-        shown = ", ".join(map(str, rows[:8])) + (", ..." if len(rows) > 8 else "")
-        raise InseparableError(
-            f"the labels are inseparable under this kernel: rows {shown} {cause}; mend them, add a "
-            "little to the kernel's diagonal for a soft margin, or use fit_regression"
-        )
+        raise InseparableError(np.flatnonzero(weights > 1e-6))
 
 
 def _binary(kernel: np.ndarray, y: np.ndarray) -> Fit:
@@ -101,7 +109,5 @@ def _binary(kernel: np.ndarray, y: np.ndarray) -> Fit:
         outputs = fit.predict(kernel)
         if (y * outputs).min() > 1 - 1e-3 and fit.coefficients @ outputs < (1 + 1e-3) * bound:
             return fit
-    raise InseparableError(
-        "the labels are all but inseparable under this kernel, and the SVM did not converge; add a "
-        "little to the kernel's diagonal for a soft margin, or use fit_regression"
-    )
+    hardest = np.argsort(-np.abs(rough))[:4]
+    raise InseparableError(hardest, "lie so close to the other class that the SVM did not converge")

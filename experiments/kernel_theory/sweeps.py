@@ -10,7 +10,6 @@ from experiments.study import Scale, configure
 
 Sweeps = dict[str, ConfigDict]
 
-RICH, LAZY = 1e-6, 1.0
 ANCHORS = ((0,), (-4, 4))
 
 _CPU = {
@@ -39,24 +38,24 @@ _PAPER = {
 
 def regimes(scale: Scale, out: Path) -> Sweeps:
     """One hidden layer on transitive equivalence, from a tiny and from a standard start."""
-    width, steps, seeds = {
-        "smoke": (16, 4, 1),
-        "cpu": (2000, 4000, 6),
-        "paper": (10_000, 10_000, 6),
-    }[scale]
+    sizes = {"smoke": (16, 4, 1), "cpu": (2000, 4000, 6), "paper": (10_000, 10_000, 6)}
+    width, steps, seeds = sizes[scale]
     settings = {
         "task.name": "transitive_equivalence",
         "grid.seed": tuple(range(seeds)),
-        "grid.learning_rate": 0.1,
-        "grid.axes.model.init_scale": (RICH, LAZY),
         "model.width": width,
         "model.depth": 1,
         "optimizer.name": "sgd",
         "train.steps": steps,
-        "train.checkpoint_every": 0,
-        "checkpoint.log_spaced": min(steps, 24),
+        "train.checkpoint_every": steps,
+        "checkpoint.log_spaced": min(steps, 30),
     }
-    return {"regimes": configure(None, settings)}
+    # The lazy network's kernel grows with its width, and a stable rate shrinks to match.
+    starts = {"rich": (1e-6, 0.1), "lazy": (1.0, 1 / width)}
+    return {
+        name: configure(None, settings, {"model.init_scale": alpha, "grid.learning_rate": rate})
+        for name, (alpha, rate) in starts.items()
+    }
 
 
 def images(model: str, scale: Scale, out: Path) -> Sweeps:

@@ -16,7 +16,8 @@ from compjax.training.plan import Footprint, Plan, choose_plan
 from compjax.training.population import Population
 from compjax.training.settings import ExecutionSettings
 from experiments.edge_transformer import stand_ins
-from tests.toys import config, group
+from experiments.kernel_theory.stand_ins import write_images
+from tests.toys import assert_trees_close, config, group
 
 AUTO = ExecutionSettings(None, None, None, None)
 STEP = np.int32(0)
@@ -34,13 +35,19 @@ def family_config(family, folder):
     elif name.endswith("_seq2seq"):
         data = stand_ins.write_scan(folder, "length")
         preset, task = "scan", {"task.data": data, "task.validation_rows": 0}
+    elif name in ("convnet", "resnet", "vit"):
+        images = {"task.inputs": "cifar10", "task.data": write_images(folder), "task.train_rows": 8}
+        preset, task = None, images | {"task.name": "invariance", "model.depth": None}
     else:
         preset, task = "anchor" if name in ("mlp", "transformer") else "edge", {}
     buckets = {"train.buckets": 2 if name == "relation" else 1}
     return config(family | task | buckets | {"grid.axes": {}}, preset)
 
 
-FAMILIES = [{"model.name": name, "model.dropout": 0.1} for name in MODELS]
+FAMILIES = [
+    {"model.name": name, "model.dropout": 0.1 if hasattr(kind, "dropout") else None}
+    for name, kind in MODELS.items()
+]
 FAMILIES += [{"model.name": "mlp", "model.batch_norm": True}]
 FAMILIES += [{"model.name": "transformer", "model.norm": "post"}]
 SLOW = (
@@ -49,6 +56,8 @@ SLOW = (
     "transformer_tagger",
     "transformer_seq2seq",
     "edge_seq2seq",
+    "resnet",
+    "vit",
 )
 FAMILIES = [
     pytest.param(f, marks=pytest.mark.slow) if f["model.name"] in SLOW else f for f in FAMILIES
@@ -154,8 +163,23 @@ def test_a_cpu_follows_its_cache_and_an_accelerator_its_memory():
         choose_plan(10**6, size, gpu, ExecutionSettings(None, 10**5, None, None))
 
 
-def test_a_cpu_does_not_vmap_convolutions():
+def test_a_cpu_neither_vmaps_nor_loops_convolutions():
     model = nn.Sequential([nn.Conv(2, (3,)), lambda h: h.mean(axis=1)])
-    task = Task.from_arrays(train=(np.zeros((4, 5, 1)), np.arange(4) % 2))
-    footprint = group(config(), task=task, model=model).traced.footprint
-    assert choose_plan(100, footprint, Hardware("cpu", 2, 10**10, 10**7), AUTO).chunk == 1
+    task = Task.from_arrays(
+        train=(np.random.default_rng(0).normal(size=(4, 5, 1)), np.arange(4) % 2)
+    )
+    only = group(config(), task=task, model=model)
+    cpu, gpu = (Hardware(platform, 1, 10**10, 10**7) for platform in ("cpu", "gpu"))
+    plan = choose_plan(100, only.traced.footprint, cpu, AUTO)
+    assert (plan.chunk, plan.stepwise) == (1, True)
+    assert not choose_plan(100, only.traced.footprint, gpu, AUTO).stepwise
+
+    def trained(engine):
+        population = Population(engine, only.members)
+        population.initialize()
+        population.advance(0, 5)
+        return population.export(optimizer=True)
+
+    stepwise, looped = Engine(only.learner, plan), Engine(only.learner, Plan(1, 1, 1))
+    assert "while" not in stepwise.advance.lower(*arguments(only, stepwise), STEP, STEP).as_text()
+    assert_trees_close(trained(stepwise), trained(looped))

@@ -1,0 +1,74 @@
+"""What `compjax predict` prints."""
+
+import argparse
+import json
+import textwrap
+from collections.abc import Iterator
+from pathlib import Path
+
+from compjax.errors import listing, require
+from compjax.runs.files import write_file
+from compjax.tables.write import to_csv
+from compjax.workflows import predict as workflow
+
+_MOST_ROWS, _MOST_KINDS = 100, 7
+_SOLVERS = {"regression": "Regression with a free intercept", "svm": "Hard-margin SVM"}
+
+
+def predict(args: argparse.Namespace) -> None:
+    """`compjax predict`."""
+    out = None if args.out is None else Path(args.out).expanduser()
+    if out is not None:
+        require(not out.exists(), f"{out} exists; remove it, or choose another --out")
+        require(out.parent.is_dir(), f"{out.parent} is not a folder; choose another --out")
+    options = {"saliences": args.salience, "solver": args.solver, "ridge": args.ridge}
+    result = workflow.predict(args.train, args.test, args.target, **options)
+    if out is not None:
+        write_file(out, to_csv(result.table()))
+    if args.json:
+        print(json.dumps(result.to_json(), allow_nan=False))
+        return
+    for line in _lines(result, args.salience is None, out):
+        # A cell is the user's text, and must not steer the terminal.
+        print("".join(c if c.isprintable() else ascii(c)[1:-1] for c in line).rstrip())
+
+
+def _lines(result: workflow.Prediction, default: bool, out: Path | None) -> Iterator[str]:
+    table = result.table(_MOST_ROWS)
+    numbers = table.select_dtypes("float")
+    # Rounding error beside the largest value would otherwise show as 1.3e-16.
+    table[numbers.columns] = numbers.mask(
+        numbers.abs() < 1e-9 * max(1, numbers.abs().max().max()), 0
+    )
+    drivers = ["driven_by", *table.pop("driven_by")]
+    shown = table.to_string(index=False, float_format="{:.4g}".format).split("\n")
+    yield from (f"{row}  {words}" for row, words in zip(shown, drivers, strict=True))
+    if len(result.cells) > _MOST_ROWS:
+        yield f"... and {len(result.cells) - _MOST_ROWS:,} more rows; --out FILE or --json gives all."
+
+    yield ""
+    hint = " (set --salience for another kernel)" if default else ""
+    yield from _wrapped(f"{_SOLVERS[result.solver]}, on {result.kernel}{hint}.")
+    yield f"Saliences by size of conjunction: {listing(f'{s:.3g}' for s in result.saliences)}"
+    if result.metrics:
+        yield f"On the test rows: {', '.join(f'{m} {v:.3g}' for m, v in result.metrics.items())}"
+    yield "Mean size of each conjunction's term on the test rows:"
+    for kind, size in list(result.importance.items())[:_MOST_KINDS]:
+        yield f"  {round(size, 12):<9.3g} {' & '.join(kind)}"
+    for text in (
+        *(f"Note: {note}" for note in result.notes),
+        *(w.message for w in result.warnings),
+    ):
+        yield ""
+        yield from _wrapped(text)
+    if not result.warnings:
+        yield ""
+        yield "No warnings."
+    if result.targets is None:
+        yield "The test table has no targets, so whether the split can be solved was not checked."
+    if out is not None:
+        yield f"Predictions: {out}"
+
+
+def _wrapped(text: str) -> list[str]:
+    return textwrap.wrap(text, 100, break_long_words=False, break_on_hyphens=False)

@@ -1,0 +1,132 @@
+"""Two tables as one split: components that are labels, and a target of numbers or classes."""
+
+import dataclasses
+import re
+from collections.abc import Iterator
+
+import numpy as np
+import pandas as pd
+
+from compjax.errors import InputError, listing, require, unknown
+from compjax.tables.read import Table
+
+_WHOLE = re.compile(r"(-?(?:0|[1-9]\d*))[.,]00?")  # Three zeros may be thousands.
+_NUMBER = re.compile(r"[+-]?(\d+([.,]\d*)?|[.,]\d+)([eE][+-]?\d+)?", re.ASCII)
+_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}")
+_MISSING = {"na", "n/a", "#n/a", "nan", "null", "none", "inf", "-inf", "infinity", "-", "?"}
+
+
+@dataclasses.dataclass(frozen=True)
+class TableSplit:
+    """Training and test rows with the same columns.
+
+    Attributes:
+        train: The components, as text, indexed by the rows' numbers in their source.
+        test: Likewise.
+        train_y: Floats if every target is a number, and otherwise text.
+        test_y: None if the test table has no targets.
+        notes: What a user should know of how the tables were read.
+    """
+
+    train: pd.DataFrame
+    test: pd.DataFrame
+    train_y: np.ndarray
+    test_y: np.ndarray | None
+    notes: tuple[str, ...]
+
+
+def table_split(train: Table, test: Table, target: str, classes: bool = False) -> TableSplit:
+    """Matches columns by name, whatever their case and order. All but `target` are components.
+
+    With `classes`, a target that mixes numbers and words is taken as it stands.
+
+    Raises:
+        InputError: If the columns differ, a cell is empty, or a target is not a clear number.
+    """
+    names = {name.casefold(): name for name in train.cells.columns}
+    key = str(target).strip().casefold()
+    if key not in names:
+        raise unknown(f"target column in {train.name}:", target, train.cells.columns)
+    target, components = names[key], [name for folded, name in names.items() if folded != key]
+    require(components, f"{train.name} has no column but the target; add one for each component")
+    cells = test.cells.rename(columns=lambda name: names.get(name.casefold(), name))
+    odd = [
+        n
+        for n in (*components, *cells.columns)
+        if n != target and (n in cells) != (n in components)
+    ]
+    require(
+        not odd,
+        f"{train.name} and {test.name} differ in the columns {listing(odd)}; give both the same",
+    )
+    tables = [train, dataclasses.replace(test, cells=cells)]
+    labelled = tables if target in cells and (cells[target] != "").any() else tables[:1]
+
+    frames = [pd.DataFrame({c: _labels(t, c) for c in components}, t.cells.index) for t in tables]
+    targets = _targets(labelled, target, classes)
+    columns = {name: [frame[name] for frame in frames] for name in components}
+    if targets[0].dtype == object:
+        columns[target] = targets
+    notes = (*train.notes, *test.notes, *_case_notes(columns))
+    return TableSplit(frames[0], frames[1], targets[0], targets[1] if targets[1:] else None, notes)
+
+
+def _labels(table: Table, column: str) -> np.ndarray:
+    """`1.0` is `1` and `0,5` is `0.5`, since saving a file changes those. `007` stays."""
+    codes, distinct = pd.factorize(table.cells[column])
+    if "" in distinct:
+        raise InputError(
+            f"{table.at((table.cells[column] == '').argmax())}: {column} is empty or NaN; fill it "
+            "in, or remove the row"
+        )
+
+    def canonical(text: str) -> str:
+        if whole := _WHOLE.fullmatch(text):
+            return whole[1]
+        decimal = table.delimiter == ";" and _NUMBER.fullmatch(text)
+        return text.replace(",", ".") if decimal else text
+
+    return np.array([canonical(text) for text in distinct], object)[codes]
+
+
+def _targets(tables: list[Table], column: str, classes: bool) -> list[np.ndarray]:
+    labels = [_labels(table, column) for table in tables]
+    distinct = pd.unique(np.concatenate(labels))
+    words = [text for text in distinct if not _NUMBER.fullmatch(text)]
+    if not words:
+        # Codes such as 007 are names.
+        padded = any(re.match(r"0\d", text) for text in distinct)
+        return labels if padded else [_numbers(table, column) for table in tables]
+    # Words among numbers are more likely slips than classes.
+    numbers, gaps = len(distinct) - len(words), all(w.casefold() in _MISSING for w in words)
+    if classes or not (numbers > max(2, len(words)) or (numbers and gaps)):
+        return labels
+    table, own = next((t, own) for t, own in zip(tables, labels, strict=True) if words[0] in own)
+    raise InputError(
+        f"{table.at((own == words[0]).argmax())}: {column} is {words[0]!r}, which is not a finite "
+        "number as the others are; mend or remove the row, or choose the SVM to make it a class"
+    )
+
+
+def _numbers(table: Table, column: str) -> np.ndarray:
+    codes, distinct = pd.factorize(table.cells[column])
+    commas = [text for text in distinct if "," in text]
+    grouped = table.delimiter != ";" and all(map(_THOUSANDS.fullmatch, commas))
+    if commas and (grouped or any("." in text for text in distinct)):
+        raise InputError(
+            f"{table.at((table.cells[column] == commas[0]).argmax())}: the comma in {commas[0]!r} "
+            f"may mark decimals or thousands; write {column} with decimal points only"
+        )
+    values = np.array([float(text.replace(",", ".")) for text in distinct])[codes]
+    sound = np.abs(values) < 1e100
+    require(sound.all(), f"{table.at(int(sound.argmin()))}: {column} is too large; rescale it")
+    return values
+
+
+def _case_notes(columns: dict[str, list[np.ndarray]]) -> Iterator[str]:
+    for name, parts in columns.items():
+        first: dict[str, str] = {}
+        for text in dict.fromkeys(text for part in parts for text in pd.unique(part)):
+            if (other := first.setdefault(text.casefold(), text)) != text:
+                yield f"{name} has both {other!r} and {text!r}, which count as different values."
+                break
