@@ -76,5 +76,6 @@ class Display:
             transient=True,
             refresh_per_second=2,
             redirect_stdout=sys.stdout.isatty(),
-            disable=not (self._enabled and console.is_interactive),
+            # A notebook forces colour, which rich takes for a terminal.
+            disable=not (self._enabled and console.is_interactive and sys.stderr.isatty()),
         )

@@ -1,7 +1,9 @@
 import re
 from pathlib import Path
 
+import nbformat
 import pytest
+from nbclient import NotebookClient
 
 import compjax
 from compjax.cli.main import main
@@ -22,6 +24,15 @@ def test_examples_run(page, tmp_path, monkeypatch):
         exec(code, namespace)
     for run in (value for value in namespace.values() if isinstance(value, compjax.Run)):
         assert set(run.results.status) == {"ok"}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("path", sorted(ROOT.glob("notebooks/*.ipynb")), ids=lambda p: p.name)
+def test_notebooks_run_and_draw(path, tmp_path):
+    notebook = nbformat.read(path, as_version=4)
+    NotebookClient(notebook, timeout=300, resources={"metadata": {"path": tmp_path}}).execute()
+    outputs = [output for cell in notebook.cells for output in cell.get("outputs", [])]
+    assert any("image/png" in output.get("data", {}) for output in outputs)
 
 
 def test_the_example_config_runs_with_an_axis_of_its_own(tmp_path):

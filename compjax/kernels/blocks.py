@@ -128,7 +128,7 @@ class Tiler:
             for j in starts[1][first if mirror else 0 :]:
                 right = held[j] if mirror and j in held else features(1, j)
                 yield from (
-                    (held[i], right, np.int32([i, j])) for i in held if i <= j or not mirror
+                    (held[i], right, np.array([i, j], "i4")) for i in held if i <= j or not mirror
                 )
                 del right
             held.clear()
@@ -160,7 +160,7 @@ class Tiler:
         counts, on_cpu = [count_rows(x) for x in xs], jax.default_backend() == "cpu"
         budget = min(free_memory() // 2, _CPU_BUDGET if on_cpu else math.inf)
         budget = budget if memory_gb is None else memory_gb * 1e9
-        # A triangle of a few blocks saves nearly half. Under `jit` they are unrolled, so few are best.
+        # A triangle of several blocks saves nearly half. Under `jit` they unroll, so few are best.
         most = int(np.clip(max(counts) // 4, 256, 1024)) if on_cpu else 4096
         most, outputs = max(most, max(counts) // 2) if traced else most, self._outputs
         while True:

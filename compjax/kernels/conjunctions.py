@@ -18,7 +18,7 @@ Kind = tuple[int, ...]
 
 
 def as_table(cells: Any, like: pd.DataFrame | None = None) -> pd.DataFrame:
-    """Cells from an `(N, C)` array, a DataFrame or a dict of columns. Named columns follow `like`."""
+    """Cells from an array, a DataFrame or a dict of columns. Named columns follow `like`."""
     with blame("cells must be a table with a row for each example and a column for each slot"):
         table = pd.DataFrame(cells)
     require(table.size, f"cells of shape {table.shape} are empty; give at least one row and slot")

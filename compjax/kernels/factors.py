@@ -119,7 +119,8 @@ class Factorizer:
 
     def terms(self, atom: Atom) -> list[Term] | None:
         """Terms of one layout that sum to a value, or None."""
-        found, pending = [], [(atom, (), ())]
+        found = []
+        pending: list[tuple[Atom, Any, Any]] = [(atom, (), ())]
         while pending:  # Not by recursion: an unrolled network may use a weight thousands of times.
             atom, moves, scales = pending.pop()
             eqn = self._maker(atom)
@@ -172,7 +173,7 @@ class Factorizer:
     def _product(self, eqn: core.JaxprEqn) -> tuple[Operand, Operand, Callable[[], Any]] | None:
         name, params, shape = eqn.primitive.name, eqn.params, _shape(eqn.outvars[0])
         in_order = functools.partial(_positions, shape)
-        if any(jnp.issubdtype(atom.aval.dtype, jnp.complexfloating) for atom in eqn.invars):
+        if any(_is_kind(atom, jnp.complexfloating) for atom in eqn.invars):
             return None
         if name == "dot_general":
             left, right = (
@@ -226,7 +227,7 @@ def _keeps_order(eqn: core.JaxprEqn) -> bool:
     """Whether an operation's result lists the same numbers as its input, in the same order."""
     name, params = eqn.primitive.name, eqn.params
     if name == "convert_element_type":
-        return all(jnp.issubdtype(a.aval.dtype, jnp.floating) for a in (*eqn.invars, *eqn.outvars))
+        return all(_is_kind(a, jnp.floating) for a in (*eqn.invars, *eqn.outvars))
     if name == "transpose":
         return _is_sorted(a for a in params["permutation"] if _shape(eqn.invars[0])[a] != 1)
     return (
@@ -275,6 +276,10 @@ def _positions(shape: Sequence[int]) -> np.ndarray:
 
 def _shape(atom: Any) -> Shape:
     return atom.aval.shape
+
+
+def _is_kind(atom: Any, kind: type) -> bool:
+    return jnp.issubdtype(atom.aval.dtype, kind)
 
 
 def _other_axes(atom: Atom, taken: Sequence[int]) -> list[int]:

@@ -93,12 +93,13 @@ def findings(case: Case) -> list[Finding]:
 
 def _unseen_items(case: Case) -> Iterator[Finding]:
     unseen = np.array([~case.seen((slot,)) for slot in range(len(case.names))])
-    if unseen.any():
+    if rows := unseen.any(axis=0).sum():
+        names = listing(name for name, own in zip(case.names, unseen, strict=True) if own.any())
         yield Finding(
             "unseen_items",
-            f"Unseen items: {unseen.any(axis=0).sum():,} of {len(case.test):,} test rows have a value "
-            f"of {listing(itertools.compress(case.names, unseen.any(axis=1)))} that no training row "
-            "has. It adds nothing to their predictions, since values are labels, not quantities.",
+            f"Unseen items: {rows:,} of {len(case.test):,} test rows have a value of {names} that "
+            "no training row has. It adds nothing to their predictions, since values are labels, "
+            "not quantities.",
         )
 
 
@@ -120,9 +121,9 @@ def _unsolvable(case: Case) -> Iterator[Finding]:
             limit = f"explains over {result.best_r2 or 0:.0%} of the variance of the new test rows"
         yield Finding(
             "unsolvable",
-            f"Unsolvable split: no conjunction-wise additive model {limit}, so no kernel model does, "
-            "at any salience. Unless that is noise in the targets, it takes feature learning, or "
-            "training rows that share more with the test rows.",
+            f"Unsolvable split: no conjunction-wise additive model {limit}, so no kernel model "
+            "does, at any salience. Unless that is noise in the targets, it takes feature "
+            "learning, or training rows that share more with the test rows.",
         )
 
 
@@ -139,7 +140,7 @@ def _undecided(case: Case) -> Iterator[Finding]:
 
 
 def _leak(case: Case) -> Iterator[Finding]:
-    """Compares the predictions with those of the smallest conjunctions that fit the training set."""
+    """Compares the predictions with those of the smallest conjunctions that fit training."""
     slots = len(case.names)
     # A class survives some shrinking, so there only the plainest rule is held against the model.
     for size in range(1, min(slots, 2) if case.classes else slots):

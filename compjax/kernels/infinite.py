@@ -64,7 +64,7 @@ def mlp_kernels(
     second = first if x2 is None else floats(x2, "x2")
     require(
         first.ndim > 1 and first.shape[1:] == second.shape[1:] and first.size and second.size,
-        f"x1 and x2 must be (N1, features) and (N2, features), not {first.shape} and {second.shape}",
+        f"x1 and x2 must be (N1, D) and (N2, D), not {first.shape} and {second.shape}",
     )
     require_room((len(first), len(second)), 8 * 3, "ntk_vector_product of a wide network")
     scales = floats(sigma_w, "sigma_w"), floats(sigma_b, "sigma_b")
@@ -154,7 +154,7 @@ def _kernels(
     products += jax.lax.stop_gradient(jnp.where(equal, bound - products, 0))
     cost = len(x2) * (1 if activation in CLOSED_FORMS else QUADRATURE_NODES)
     return jax.lax.map(
-        jax.checkpoint(lambda row: jax.vmap(pair, (0, None, 0))(*row, own2)),
+        jax.checkpoint(lambda row: jax.vmap(pair, (0, None, 0))(row[0], row[1], own2)),
         (products, own1),
         batch_size=max(1, _AT_ONCE // cost),
     )

@@ -138,7 +138,7 @@ class Layerwise:
             tiles.append(tile.transpose(0, 2, 1, 3) if self._full else tile[:, 0, :, 0])
         return tiles
 
-    def _choose(self, weight: int, finders: Sequence[Factorizer]) -> list[tuple[_Factor, ...]]:
+    def _choose(self, weight: int, finders: Sequence[Factorizer]) -> Sequence[tuple[_Factor, ...]]:
         gradients = [backward.jaxpr.outvars[weight] for backward in self._passes]
         whole = [(_Factor((f.whole(g),), True),) for f, g in zip(finders, gradients, strict=True)]
         first, *others = (f.terms(g) for f, g in zip(finders, gradients, strict=True))

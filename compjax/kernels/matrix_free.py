@@ -24,7 +24,7 @@ _NUGGET, _ROUNDS = 1e-4, 30
 def solve(
     codes: np.ndarray, y: np.ndarray, counts: np.ndarray, structure: Structure, ridge: float
 ) -> tuple[dict[Kind, np.ndarray], np.ndarray]:
-    """For distinct cells and `(N, D)` targets: each conjunction's value by kind, and the intercept."""
+    """For distinct cells and `(N, D)` targets: the conjunctions' values, and the intercept."""
     whole = tuple(range(structure.slots))
     ids = {kind: conjunctions.numbered(codes, kind) for kind in structure.kinds() if kind != whole}
     roots = {kind: np.sqrt(structure.salience(kind)) for kind in ids}

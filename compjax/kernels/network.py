@@ -24,6 +24,7 @@ from compjax.training.jaxprs import equations
 
 ApplyFn = Callable[[Any, Any], Any]
 
+_STATIC = {"static": True}
 _INTERACTION = (
     "the model's examples interact: one's output depends on the rest of its batch, as with batch "
     "norm or dropout in training mode, so it has no kernel; apply it in evaluation mode"
@@ -42,10 +43,6 @@ class _Same:
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, _Same) and self._ids == other._ids
-
-
-def _static() -> Any:
-    return dataclasses.field(metadata={"static": True})
 
 
 @jax.tree_util.register_dataclass
@@ -67,11 +64,11 @@ class Network:
 
     apply: Partial
     weights: list[jax.Array]
-    paths: tuple[str, ...] = _static()
-    site: str | None = _static()
-    structure: Any = _static()
-    others: _Same = _static()
-    captured: _Same = _static()
+    paths: tuple[str, ...] = dataclasses.field(metadata=_STATIC)
+    site: str | None = dataclasses.field(metadata=_STATIC)
+    structure: Any = dataclasses.field(metadata=_STATIC)
+    others: _Same = dataclasses.field(metadata=_STATIC)
+    captured: _Same = dataclasses.field(metadata=_STATIC)
 
     @classmethod
     def of(cls, apply_fn: ApplyFn, params: Any, site: str | None = None) -> "Network":
@@ -177,7 +174,8 @@ def check_independence(network: Network, x: Any) -> int:
         with jax.core.eval_context():
             results = jax.jit(core.jaxpr_as_fun(program))(*jax.tree.leaves(arguments))
         eps = max(float(jnp.finfo(aval.dtype).eps) for aval in _floats(program.jaxpr))
-        require(_agree(*(np.asarray(r, np.float64) for r in results), eps), _INTERACTION)
+        together, alone = (np.asarray(result, np.float64) for result in results)
+        require(_agree(together, alone, eps), _INTERACTION)
     return shapes[0].shape[1]
 
 

@@ -43,7 +43,7 @@ def in_float64(function: Callable[..., Any], *arrays: Any) -> Any:
 def on_host(
     function: Callable[..., Sequence[np.ndarray]], shapes: Sequence[tuple[int, ...]], *arrays: Any
 ) -> list[Floats]:
-    """Runs NumPy code, also under `jit` and `vmap`. There a failure gives NaN and spares the rest."""
+    """Runs NumPy code, also under `jit` and `vmap`. There a failure gives NaN."""
     if not is_traced(arrays):
         return list(function(*arrays))
     dtype = jnp.result_type(float)

@@ -1,6 +1,5 @@
 """Regression with a stored kernel, in float64 on the host."""
 
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
@@ -43,7 +42,7 @@ def fit_regression(kernel: Any, y: Any, *, ridge: Any = 0.0, intercept: bool = T
         kernel: `(N, N)`, positive semi-definite.
         y: `(N,)` or `(N, D)`.
         ridge: 0 or more.
-        intercept: Whether there is a free, unpenalised constant. That is not the same as centring y.
+        intercept: Whether there is a free constant. That is not the same as centring y.
 
     Raises:
         InputError: If an input is not finite, of another shape, or not a kernel.
@@ -133,7 +132,7 @@ def weighted_regression(
         system -= np.outer(image, unit)
         system -= np.outer(unit, image)
         targets = targets - np.outer(unit, unit @ targets)
-    solution = _inverse(system, ridge, noise)(targets)
+    solution = _solve(system, targets, ridge, noise)
     if intercept:
         solution -= np.outer(unit, unit @ solution)
     coefficients = (roots[:, None] * solution).reshape(y.shape)
@@ -147,17 +146,17 @@ def features_of(kernel: np.ndarray) -> np.ndarray:
     return vectors * np.sqrt(values)
 
 
-def _inverse(system: np.ndarray, ridge: float, noise: float) -> Callable[[np.ndarray], np.ndarray]:
-    """By Cholesky if no eigenvalue is near the noise, since that is ten times as fast."""
+def _solve(system: np.ndarray, targets: np.ndarray, ridge: float, noise: float) -> np.ndarray:
+    """By Cholesky if no eigenvalue is near the noise, since that is far faster."""
     shifted = system.copy()
     shifted.flat[:: len(system) + 1] += ridge
     factor, failed = scipy.linalg.lapack.dpotrf(shifted.T, overwrite_a=True, clean=False)
     # With a norm of 1, LAPACK's estimate is a lower bound on the smallest eigenvalue, or near one.
     if not failed and scipy.linalg.lapack.dpocon(factor, 1.0)[0] > noise:
-        return lambda targets: scipy.linalg.cho_solve((factor, False), targets, check_finite=False)
+        return scipy.linalg.cho_solve((factor, False), targets, check_finite=False)
     del shifted, factor
     values, vectors = _spectrum(system, noise)
-    return lambda targets: vectors @ (vectors.T @ targets / (values + ridge)[:, None])
+    return vectors @ (vectors.T @ targets / (values + ridge)[:, None])
 
 
 def _spectrum(system: np.ndarray, noise: float) -> tuple[np.ndarray, np.ndarray]:
@@ -188,6 +187,6 @@ def _against(kernel: Any, rows: int) -> Floats:
     kernel = floats(kernel, "the test kernel")
     require(
         kernel.ndim == 2 and kernel.shape[1] == rows,
-        f"the test kernel must be (M, {rows}), with a column for each training row, not {kernel.shape}",
+        f"the test kernel needs a column for each training row: (M, {rows}), not {kernel.shape}",
     )
     return kernel

@@ -110,8 +110,8 @@ def structured_kernel(saliences: Any, cells1: Any, cells2: Any = None) -> Floats
 
     Args:
         saliences: `[S(1; C), ..., S(C; C)]` by size, or `{(0,): 0.3, (0, 1): 0.1, ...}` by the
-            positions of the slots. They may be traced, as under `vmap`; then a negative one gives NaN. If they are scaled as
-            `measure_saliences` gives them, the diagonal is 1.
+            positions of the slots. If they are scaled as `measure_saliences` gives them, the
+            diagonal is 1. They may be traced, as under `vmap`; then a negative one gives NaN.
         cells1: `(N1, C)` items of any type: an array, a DataFrame or a dict of columns.
         cells2: `(N2, C)`; by default `cells1`.
 

@@ -59,7 +59,7 @@ class StructuredModel:
         """
         require(
             kinds is not None or self._structure.count_kinds() <= MOST_KINDS,
-            f"{self._structure.slots} slots have too many conjunctions to list; name some in kinds=",
+            f"{self._structure.slots} slots have too many conjunctions; name some in kinds=",
         )
         train, new = conjunctions.encode(self._cells, cells)
         chosen = self._structure.kinds() if kinds is None else map(self._structure.checked, kinds)
@@ -85,7 +85,7 @@ def fit_structured(
     ridge: float = 0.0,
     matrix_free: bool | None = None,
 ) -> StructuredModel:
-    """`fit_regression` or `fit_svm` on `structured_kernel(saliences, cells)`, for tables of any size.
+    """`fit_regression` or `fit_svm` on `structured_kernel(saliences, cells)`, at any size.
 
     Args:
         cells: `(N, C)` items of any type: an array, a DataFrame or a dict of columns.
@@ -108,7 +108,7 @@ def fit_structured(
     table, y, ridge = conjunctions.as_table(cells), floats(y, "y"), checked_ridge(ridge)
     require(
         y.ndim in (1, 2) and len(y) == len(table),
-        f"{len(table)} cells need y of the shape ({len(table)},) or ({len(table)}, D), not {y.shape}",
+        f"{len(table)} cells need a y with as many rows, and at most two axes, not {y.shape}",
     )
     require(
         solver != "svm" or not (ridge or matrix_free), "ridge and matrix_free are for regression"

@@ -27,8 +27,8 @@ class InseparableError(InputError):
         same = "have the same inputs, as far as the kernel can tell, but different labels"
         self.cause = cause or (same if len(rows) == 2 else "conflict under this kernel")
         super().__init__(
-            f"the labels are inseparable: rows {listing(self.rows, 8)} {self.cause}; mend them, add "
-            "a little to the kernel's diagonal for a soft margin, or use regression"
+            f"the labels are inseparable: rows {listing(self.rows, 8)} {self.cause}; mend them, "
+            "add a little to the kernel's diagonal for a soft margin, or use regression"
         )
 
 

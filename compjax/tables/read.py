@@ -8,6 +8,7 @@ import io
 import itertools
 import os
 import re
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
@@ -57,14 +58,13 @@ def read_table(source: str | os.PathLike[str] | pd.DataFrame, name: str) -> Tabl
     hint = re.match(r"sep=(.)[\r\n]", text)  # Excel's own way to name the delimiter.
     delimiter = hint[1] if hint else max(_DELIMITERS, key=lambda d: _common_width(text, d)[1])
     width = _common_width(text, delimiter)[0]
-    require(width > 1, f"{path} has no columns; separate them with commas, semicolons or tabs")
 
     rows = _rows(path, text, delimiter)
     if hint:
         del rows[1]
     headers = (n for n, row in rows.items() if len(row) >= width and sum(map(bool, row)) > 1)
     first = next(headers, min(rows))
-    above = [n for n in itertools.takewhile(lambda n: n < first, rows)]
+    above = list(itertools.takewhile(lambda n: n < first, rows))
     first, above = (first, above) if len(above) <= _MOST_TITLE_ROWS else (above[0], [])
     header = rows.pop(first)
     for number in above:
@@ -87,7 +87,7 @@ def _text(path: Path) -> str:
         size = path.stat().st_size
         require(
             size <= _MOST_BYTES,
-            f"{path} has {gigabytes(size)}, and the limit is {gigabytes(_MOST_BYTES)}; use a sample",
+            f"{path} has {gigabytes(size)}, over the limit of {gigabytes(_MOST_BYTES)}; sample it",
         )
         data = path.read_bytes()
     except OSError as error:
@@ -106,7 +106,7 @@ def _text(path: Path) -> str:
     raise InputError(f"{path} is not in UTF-8, UTF-16 or Windows-1252; save it as UTF-8")
 
 
-def _reader(text: str, delimiter: str, strict: bool) -> "csv.Reader":
+def _reader(text: str, delimiter: str, strict: bool) -> Iterator[list[str]]:
     stream = io.StringIO(text, newline="")
     return csv.reader(stream, delimiter=delimiter, skipinitialspace=True, strict=strict)
 

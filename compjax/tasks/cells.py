@@ -66,7 +66,7 @@ class CellSplit:
         return bool((np.abs(self.targets) == 1).all())
 
     def one_hot(self, cells: np.ndarray | None = None) -> np.ndarray:
-        """`(N, items)` float32: the slots' one-hot vectors side by side; by default of all cells."""
+        """`(N, items)` float32: the slots' one-hot vectors side by side, by default of all."""
         columns = (self.cells if cells is None else np.asarray(cells)).T
         sizes = self.cells.max(axis=0) + 1
         return np.hstack([np.eye(n, dtype="f")[c] for n, c in zip(sizes, columns, strict=True)])
@@ -93,7 +93,7 @@ def addition(
     )
     items = 2 * largest + 1
     cells = _grid(items, items)
-    in_train = np.isin(cells - largest, anchors).any(axis=1)
+    in_train = np.isin(cells - largest, anchors).max(axis=1)
     if dispersed:
         rows = np.random.default_rng(seed).permutation(items)
         in_train = (cells[:, 1] - rows[cells[:, 0]]) % items < 2
@@ -104,7 +104,7 @@ def context_dependence(*, held_out: Literal[1, 2, 3] = 3) -> CellSplit:
     """The context says which of two features, each from 0 to 5, decides the class: is it 3 or more?
 
     Args:
-        held_out: The k of CD-k. A k × k block of pairs that the contexts judge differently is tested.
+        held_out: The k of CD-k. The test is a k × k block that the contexts judge differently.
 
     Raises:
         InputError: If `held_out` is out of range.
@@ -113,7 +113,7 @@ def context_dependence(*, held_out: Literal[1, 2, 3] = 3) -> CellSplit:
     cells = _grid(2, 6, 6)
     context, u, v = cells.T
     tested = (u < held_out) & (v >= 3) & (v < 3 + held_out)
-    labels = _signs(np.where(context, v, u) >= 3)
+    labels = _signs((context * v + (1 - context) * u) >= 3)
     return CellSplit(cells, labels, ~tested, ("context", *_PAIR), f"CD-{held_out}")
 
 
@@ -134,7 +134,7 @@ def transitive_equivalence(*, items_per_class: int = 2, anchors_per_class: int =
     cells = _grid(2 * items_per_class, 2 * items_per_class)
     classes, ranks = np.divmod(cells, items_per_class)
     labels = _signs(classes[:, 0] == classes[:, 1])
-    return CellSplit(cells, labels, (ranks < anchors_per_class).any(axis=1), _PAIR, "equivalence")
+    return CellSplit(cells, labels, ranks.min(axis=1) < anchors_per_class, _PAIR, "equivalence")
 
 
 def transitive_ordering(*, items: int = 7) -> CellSplit:
@@ -159,7 +159,7 @@ def invariance() -> CellSplit:
 def partial_exposure() -> CellSplit:
     """The first of two bits is the class. Only the cell (1, 1) is held out."""
     cells = _grid(2, 2)
-    return CellSplit(cells, _signs(cells[:, 0]), ~cells.all(axis=1), _PAIR, "partial exposure")
+    return CellSplit(cells, _signs(cells[:, 0]), cells.min(axis=1) == 0, _PAIR, "partial exposure")
 
 
 _PAIR = ("first", "second")

@@ -4,7 +4,7 @@ import dataclasses
 import itertools
 import os
 from collections.abc import Iterator, Sequence
-from typing import Any, Literal
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -19,7 +19,7 @@ from compjax.kernels.svm import InseparableError
 from compjax.tables.read import read_table
 from compjax.tables.split import TableSplit, table_split
 
-Source = str | os.PathLike[str] | pd.DataFrame
+Source: TypeAlias = str | os.PathLike[str] | pd.DataFrame
 
 _DEPTH = 2  # Of the default MLP.
 _DRIVERS = 3
@@ -65,7 +65,7 @@ class Prediction:
         return dict(sorted(sizes.items(), key=lambda item: -item[1]))
 
     def drivers(self, rows: int | None = None) -> Iterator[list[tuple[dict[str, str], float]]]:
-        """For each test row, or the first so many, its three largest conjunctions and their terms."""
+        """For each test row, or the first so many, the conjunctions with the largest terms."""
         kinds = [kind for kind in self.terms if kind]
         values = np.column_stack([self.terms[kind][:rows] for kind in kinds])
         floor, columns = 1e-9 * np.abs(self.scores).max() + 1e-12, list(self.cells.columns)
@@ -141,7 +141,7 @@ def predict(
         ridge: A penalty for regression, where the kernel's diagonal is 1.
 
     Raises:
-        InputError: For a mistake in a table or an option, or if the SVM cannot separate the classes.
+        InputError: For a mistake in a table or an option, or if the classes are inseparable.
     """
     if solver not in (None, "regression", "svm"):
         raise unknown("solver", solver, ("regression", "svm"))

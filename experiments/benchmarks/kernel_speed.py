@@ -55,10 +55,11 @@ def contender(kernel: Callable[[], Any], repeats: int) -> Contender:
 def main() -> None:
     """Prints the table of `docs/kernels.md`."""
     print(
-        f"{hardware()}; PyTorch {torch.__version__}. Median (range) of {ROUNDS} interleaved rounds.\n"
+        f"{hardware()}; PyTorch {torch.__version__}. "
+        f"Median (range) of {ROUNDS} interleaved rounds.\n"
     )
     print(
-        "| Model | Parameters | Inputs | `auto`, ms | Faster than the Jacobian contraction | Faster than `torch.func` |"
+        "| Model | Parameters | Inputs | `auto`, ms | Faster than plain JAX | Than `torch.func` |"
     )
     print("|---|---|---|---|---|---|")
     for name, (model, x) in cases().items():

@@ -27,12 +27,12 @@ def margin(split: tasks.CellSplit, saliences: Any) -> Any:
 
 def _measure(runs: Runs, scale: Scale) -> pd.DataFrame:
     steps = {"smoke": 10, "cpu": 60, "paper": 200}[scale]
-    # Without the corner at which only single components count: there the labels are inseparable.
+    # Without the corner where only single components count: it cannot separate CD-1 or CD-2.
     shares = [(i, j, steps - i - j) for i in range(steps) for j in range(steps + 1 - i)]
     grid = np.array(shares) / steps / [3, 3, 1]
     frames = []
     for k in (1, 2, 3):
-        split = tasks.context_dependence(held_out=k)  # type: ignore[arg-type]
+        split = tasks.context_dependence(held_out=k)
         with jax.enable_x64(True):
             margins = np.asarray(jax.vmap(functools.partial(margin, split))(grid))
         frames.append(pd.DataFrame({"k": k, "s1": grid[:, 0], "s2": grid[:, 1], "margin": margins}))

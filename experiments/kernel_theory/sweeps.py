@@ -12,7 +12,7 @@ Sweeps = dict[str, ConfigDict]
 
 ANCHORS = ((0,), (-4, 4))
 
-_CPU = {
+_CPU: dict[str, dict[str, Any]] = {
     "convnet": {"model.width": 8, "model.mlp_width": 128, "grid.learning_rate": 3e-3},
     "resnet": {"model.width": 8, "model.depth": 1, "grid.learning_rate": 3e-3},
     "vit": {
@@ -29,7 +29,7 @@ _CPU_STEPS = {
     "resnet": {"addition": 2500, "context": 2500},
     "vit": {"addition": 8000, "context": 8000},
 }
-_PAPER = {
+_PAPER: dict[str, dict[str, Any]] = {
     "convnet": {"optimizer.name": "sgd", "optimizer.momentum": 0.9, "grid.learning_rate": 1e-4},
     "resnet": {"grid.learning_rate": 1e-3},
     "vit": {"grid.learning_rate": 1e-4},

@@ -127,7 +127,7 @@ def test_it_lowers_for_cuda_and_tpu():
     ("changes", "message"),
     [
         ({"x1": X * np.nan}, "x1 holds NaN"),
-        ({"x2": X[:, :2]}, "must be .N1, features"),
+        ({"x2": X[:, :2]}, "must be .N1, D"),
         ({"depth": -1}, "depth must be"),
         ({"activation": "rellu"}, "did you mean 'relu'"),
         ({"activation": jnp.sum}, "elementwise"),

@@ -2,6 +2,7 @@ import functools
 import hashlib
 import http.server
 import socket
+import tarfile
 import threading
 import zipfile
 
@@ -54,6 +55,15 @@ def test_a_file_is_taken_out_of_a_checked_archive(url, tmp_path):
     assert file.locate().read_bytes() == file.locate().read_bytes() == CONTENT
     with pytest.raises(InputError, match=r"set/b\.txt.* has no release/b\.txt"):
         PublicFile("set/b.txt", f"{url}/all.zip", None, ("release/b.txt", checksum)).locate()
+
+
+def test_a_file_is_taken_out_of_a_tar_archive(url, tmp_path):
+    (tmp_path / "a.txt").write_bytes(CONTENT)
+    with tarfile.open(tmp_path / "all.tar.gz", "w:gz") as archive:
+        archive.add(tmp_path / "a.txt", "release/a.txt")
+    known = "md5:" + hashlib.md5((tmp_path / "all.tar.gz").read_bytes()).hexdigest()
+    file = PublicFile("set/a.txt", f"{url}/all.tar.gz", None, ("release/a.txt", known))
+    assert file.locate().read_bytes() == CONTENT
 
 
 def test_offline_it_says_which_file_to_put_where():

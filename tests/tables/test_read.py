@@ -1,0 +1,88 @@
+import numpy as np
+import pandas as pd
+import pytest
+
+from compjax import InputError
+from compjax.tables.read import read_table
+from compjax.tables.split import table_split
+
+CLEAN = "colour,size,y\nrosé,007,1.5\nNA,1,-2\nNone,2,3\n"
+SAVED_AS = {
+    "semicolons and decimal commas": CLEAN.replace(",", ";").replace(".", ",").encode("cp1252"),
+    "tabs in UTF-16": CLEAN.replace(",", "\t").replace("\n", "\r\n").encode("utf-16"),
+    "a byte-order mark and old line ends": CLEAN.replace("\n", "\r").encode("utf-8-sig"),
+    "spaces": CLEAN.replace(",", " , ").replace("NA", '"NA"').encode(),
+    "empty rows and columns": CLEAN.replace("\n", ",,\n,,,,\n\n").encode(),
+    "a title": ("Results,,\n\n" + CLEAN).encode(),
+    "Excel's hint": ("sep=|\n" + CLEAN.replace(",", "|")).encode(),
+    "pandas": "﻿,Y,Size,colour\n0,1.5,007,rosé\n1,-2.0,1.0,NA\n2,3e0,2.0,None\n".encode(),
+}
+
+
+@pytest.fixture
+def split(tmp_path):
+    def read(train, test=CLEAN, target="y", **options):
+        paths = tmp_path / "train.csv", tmp_path / "test.csv"
+        for path, content in zip(paths, (train, test), strict=True):
+            path.write_bytes(content.encode() if isinstance(content, str) else content)
+        return table_split(*(read_table(path, "") for path in paths), target, **options)
+
+    return read
+
+
+@pytest.mark.parametrize("form", SAVED_AS)
+def test_a_file_as_people_save_it_reads_like_a_clean_one(form, split):
+    found = split(CLEAN, SAVED_AS[form])
+    assert found.test.to_dict("list") == {
+        "colour": ["rosé", "NA", "None"],
+        "size": ["007", "1", "2"],
+    }
+    assert found.test_y.tolist() == [1.5, -2, 3]
+    assert bool(found.notes) == (form in ("a title", "pandas"))
+
+
+def test_targets_are_optional_in_the_test_table(split):
+    assert split(CLEAN, "colour,size\na,b\n").test_y is None
+    assert split(CLEAN, "colour,size,y\na,b,\n").test_y is None
+    assert split("a,y\np,1\nq,2\n", "a\nq\np\n").test.a.tolist() == ["q", "p"]
+
+
+def test_values_that_differ_only_in_case_are_pointed_out(split):
+    assert "'NA' and 'na'" in split(CLEAN, CLEAN.replace("NA", "na")).notes[0]
+
+
+def test_a_word_among_numbers_can_be_made_a_class(split):
+    assert split(CLEAN + "a,b,many\n", classes=True).train_y.tolist() == ["1.5", "-2", "3", "many"]
+
+
+def test_a_data_frame_is_read_like_its_file():
+    frame = pd.DataFrame({"a": [1.0, 2.0], 7: ["x", None], "y": [0.1 + 0.2, np.pi]})
+    with pytest.raises(InputError, match="train, row 1: 7 is empty or NaN"):
+        table_split(*[read_table(frame, "train")] * 2, "y")
+    found = table_split(*[read_table(frame.fillna("z"), "train")] * 2, "y")
+    assert (found.train.a.tolist(), found.train_y.tolist()) == (["1", "2"], [0.1 + 0.2, np.pi])
+
+
+@pytest.mark.parametrize(
+    ("train", "message"),
+    [
+        ("", "is empty"),
+        ("colour,size,y\n", "no rows below its header"),
+        (b"PK\x03\x04...", "save it as CSV"),
+        (CLEAN + "a,b,c,d\n", "row 5 has 4 cells"),
+        (CLEAN + 'a,"b,1\nc,d,2\n', "row 5 has a stray or unclosed quote"),
+        (CLEAN + "\na,,1\n", "row 6: size is empty"),
+        (CLEAN + "a,b\n", "row 5: y is empty"),
+        (CLEAN + "a,b,NaN\n", "row 5: y is 'NaN'"),
+        (CLEAN + "a,b,1O\n", "row 5: y is '1O'"),
+        (CLEAN + 'a,b,"1,234"\n', "decimals or thousands"),
+        (CLEAN + "a,b,1e999\n", "row 5: y is too large"),
+        (CLEAN.replace("size", "Colour"), "two columns 'Colour'"),
+        (CLEAN.replace("size", ""), "column 2 .* has no name"),
+        (CLEAN.replace("size", "shape"), "differ in the columns shape, size"),
+        (CLEAN.replace(",y", ",ys"), "did you mean 'ys'"),
+    ],
+)
+def test_what_is_ambiguous_is_refused_by_row(train, message, split):
+    with pytest.raises(InputError, match=message):
+        split(train)
