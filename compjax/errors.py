@@ -13,7 +13,7 @@ class InputError(ValueError):
 
 
 class RunWarning(UserWarning):
-    """Part of a run folder is damaged or differs from what was expected; work goes on."""
+    """Something is damaged, inexact or other than expected; work goes on."""
 
 
 def require(condition: object, message: str) -> None:

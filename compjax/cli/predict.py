@@ -2,16 +2,19 @@
 
 import argparse
 import json
+import math
 import textwrap
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
+
+import numpy as np
 
 from compjax.errors import listing, require
 from compjax.runs.files import write_file
 from compjax.tables.write import to_csv
 from compjax.workflows import predict as workflow
 
-_MOST_ROWS, _MOST_KINDS = 100, 7
+_SHOWN_ROWS, _SHOWN_KINDS = 100, 7
 _SOLVERS = {"regression": "Regression with a free intercept", "svm": "Hard-margin SVM"}
 
 
@@ -34,17 +37,14 @@ def predict(args: argparse.Namespace) -> None:
 
 
 def _lines(result: workflow.Prediction, default: bool, out: Path | None) -> Iterator[str]:
-    table = result.table(_MOST_ROWS)
+    table = result.table(_SHOWN_ROWS)
     numbers = table.select_dtypes("float")
-    # Rounding error beside the largest value would otherwise show as 1.3e-16.
-    table[numbers.columns] = numbers.mask(
-        numbers.abs() < 1e-9 * max(1, numbers.abs().max().max()), 0
-    )
+    written = _writer(np.append(numbers, result.scores), result.scores is result.predictions)
     drivers = ["driven_by", *table.pop("driven_by")]
-    shown = table.to_string(index=False, float_format="{:.4g}".format).split("\n")
+    shown = table.to_string(index=False, float_format=written).split("\n")
     yield from (f"{row}  {words}" for row, words in zip(shown, drivers, strict=True))
-    if len(result.cells) > _MOST_ROWS:
-        yield f"... and {len(result.cells) - _MOST_ROWS:,} more rows; --out or --json gives all."
+    if len(result.cells) > _SHOWN_ROWS:
+        yield f"... and {len(result.cells) - _SHOWN_ROWS:,} more rows; --out or --json gives all."
 
     yield ""
     hint = " (set --salience for another kernel)" if default else ""
@@ -53,8 +53,8 @@ def _lines(result: workflow.Prediction, default: bool, out: Path | None) -> Iter
     if result.metrics:
         yield f"On the test rows: {', '.join(f'{m} {v:.3g}' for m, v in result.metrics.items())}"
     yield "Mean size of each conjunction's term on the test rows:"
-    for kind, size in list(result.importance.items())[:_MOST_KINDS]:
-        yield f"  {round(size, 12):<9.3g} {' & '.join(kind)}"
+    for kind, size in list(result.importance.items())[:_SHOWN_KINDS]:
+        yield f"  {written(size):<9} {' & '.join(kind)}"
     for text in (
         *(f"Note: {note}" for note in result.notes),
         *(w.message for w in result.warnings),
@@ -68,6 +68,14 @@ def _lines(result: workflow.Prediction, default: bool, out: Path | None) -> Iter
         yield "The test table has no targets, so whether the split can be solved was not checked."
     if out is not None:
         yield f"Predictions: {out}"
+
+
+def _writer(values: np.ndarray, own_scale: bool) -> Callable[[float], str]:
+    """Writes numbers to four digits of their spread, so that rounding error shows as 0."""
+    size, spread = np.abs(values).max(), np.ptp(values)
+    spread = max(spread if spread > 1e-9 * size else size, 1e-30 if own_scale else 1)
+    decimals = 3 - math.floor(math.log10(spread))
+    return lambda value: f"{round(value, decimals) + 0:.12g}"
 
 
 def _wrapped(text: str) -> list[str]:

@@ -77,7 +77,7 @@ class Tiler:
         layout = self._layouts[key]
         shape = counts + layout.tile.shape[2:]
         rounds = math.ceil(self._outputs / layout.outputs)
-        copies = len(self._parts) * min(rounds, 2)
+        copies = len(self._parts) * (3 if rounds > 1 else 1)
         require_room(shape, copies * layout.tile.dtype.itemsize, "ntk_vector_product", free_memory)
 
         # The last block overlaps the one before, so that all have one shape and none is padded.
@@ -93,13 +93,14 @@ class Tiler:
             for outputs in np.arange(rounds * layout.outputs).reshape(rounds, -1):
                 kernels = [jnp.zeros(shape, layout.tile.dtype) for _ in self._parts]
                 for pair in self._pairs(network, xs, outputs, layout, starts, x2 is None):
-                    kernels, finite = self._fill(kernels, *pair, mirror=x2 is None)
+                    fill = self._filled if traced else self._fill  # A tracer cannot be donated.
+                    kernels, finite = fill(kernels, *pair, mirror=x2 is None)
                     del pair
                     # Waiting for it also keeps later blocks from queueing up in memory.
                     if not is_traced(finite) and not finite:
-                        raise _not_finite(network)
+                        raise not_finite(network)
                     display.advance(1)
-                total = _added(total, kernels) if total else kernels
+                total = jax.tree.map(jnp.add, total, kernels) if total else kernels
         return total
 
     def _pairs(
@@ -209,16 +210,12 @@ def _joined(parts: list[Any], count: int) -> Any:
     return jax.tree.map(lambda *arrays: jnp.concatenate(arrays)[:count], *parts)
 
 
-@functools.partial(jax.jit, donate_argnums=0)
-def _added(total: list[jax.Array], more: list[jax.Array]) -> list[jax.Array]:
-    return jax.tree.map(jnp.add, total, more)
-
-
 def _mirrored(tile: jax.Array) -> jax.Array:
     return tile.T if tile.ndim == 2 else tile.transpose(1, 0, 3, 2)
 
 
-def _not_finite(network: Network) -> InputError:
+def not_finite(network: Network) -> InputError:
+    """The error for a kernel that holds NaN or infinity."""
     for path, weight in zip(network.paths, network.weights, strict=True):
         if not jnp.isfinite(weight).all():
             return InputError(

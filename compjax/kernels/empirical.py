@@ -2,7 +2,7 @@
 
 import functools
 import math
-from typing import Any, Literal, get_args, overload
+from typing import Any, Literal, NamedTuple, get_args, overload
 
 import jax
 import jax.numpy as jnp
@@ -10,16 +10,11 @@ import numpy as np
 from jax.typing import ArrayLike
 
 from compjax.errors import blame, require, unknown
-from compjax.kernels.blocks import Method, Tiler
+from compjax.kernels.blocks import Method, Tiler, not_finite
+from compjax.kernels.independence import check_independence
 from compjax.kernels.jacobians import Activations, Jacobians, VectorProducts, push_forward
 from compjax.kernels.layerwise import Layerwise
-from compjax.kernels.network import (
-    ApplyFn,
-    Network,
-    check_independence,
-    checked_rows,
-    row_shapes,
-)
+from compjax.kernels.network import ApplyFn, Network, checked_rows, is_traced, row_shapes
 from compjax.tasks.rows import count_rows, take_rows
 
 MethodName = Literal["auto", "layerwise", "jacrev", "jacfwd", "vector_products"]
@@ -134,7 +129,7 @@ def ntk_vector_product(
     network = _with_weights(Network.of(apply_fn, params))
     x1, v = checked_rows(x1, "x1"), jnp.asarray(checked_rows(v, "v"))
     x2 = x1 if x2 is None else checked_rows(x2, "x2")
-    outputs, rows = _checked(network, x1, x2).outputs, count_rows(x2)
+    (network, _, outputs, _), rows = _checked(network, x1, x2), count_rows(x2)
     require(
         v.shape in ((rows,), (rows, outputs)),
         f"v must have the shape {(rows,)} or {(rows, outputs)}, not {v.shape}",
@@ -149,10 +144,11 @@ def ntk_vector_product(
             tangents = jax.block_until_ready(_pull(network, x, part, tangents))
         return jnp.concatenate([_push(network, x, tangents) for x in batches(x1)])
 
-    if v.ndim == 2:
-        return times_full(v)
     alone = (times_full(jnp.outer(v, np.arange(outputs) == o))[:, o] for o in range(outputs))
-    return functools.reduce(jnp.add, alone)
+    product = times_full(v) if v.ndim == 2 else functools.reduce(jnp.add, alone)
+    if not is_traced(product) and not np.isfinite(product).all():
+        raise not_finite(network)
+    return product
 
 
 @jax.jit
@@ -168,37 +164,35 @@ def _push(network: Network, x: Any, tangents: list[jax.Array]) -> jax.Array:
         return push_forward(network, x)(tangents)
 
 
-class _Checked:
-    """What is known of one shape of network and examples, once it has passed its checks.
+class _Call(NamedTuple):
+    """A checked network and what belongs to it.
 
     Attributes:
         rows: The shapes of an example on each side, or just once if they agree.
         outputs: O.
-        tilers: The compiled programs, by their options.
+        tilers: The compiled programs by their options, shared with earlier calls.
     """
 
-    def __init__(self, network: Network, sides: list[Any]) -> None:
-        counts = [check_independence(network, x) for x in sides]
-        require(
-            counts[0] == counts[-1],
-            f"an example of x1 has {counts[0]} outputs, but one of x2 has {counts[-1]}; pad them "
-            "to one shape",
-        )
-        self.rows, self.outputs = [row_shapes(x) for x in sides], counts[0]
-        self.tilers: dict[Any, Tiler] = {}
+    network: Network
+    rows: list[Any]
+    outputs: int
+    tilers: dict[Any, Tiler]
 
 
-_RECENT: dict[Any, _Checked] = {}
+_RECENT: dict[Any, dict[Any, Tiler]] = {}
 
 
-def _checked(network: Network, x1: Any, x2: Any) -> _Checked:
-    first, second = (_signature(row_shapes(x)) for x in (x1, x2))
-    key = _signature(network), first, second, jax.config.values["jax_enable_x64"]
-    checked = _RECENT.pop(key, None) or _Checked(network, [x1] if first == second else [x1, x2])
-    _RECENT[key] = checked
+def _checked(network: Network, x1: Any, x2: Any) -> _Call:
+    sides = {_signature(row_shapes(x)): x for x in (x1, x2)}
+    rows = [row_shapes(x) for x in sides.values()]
+    network, outputs = network.traced_on(rows)
+    key = _signature(network), *sides
+    for x in () if key in _RECENT else sides.values():
+        check_independence(network, x)
+    tilers = _RECENT[key] = _RECENT.pop(key, {})
     for old in list(_RECENT)[:-_KEPT]:
         _RECENT.pop(old, None)
-    return checked
+    return _Call(network, rows, outputs, tilers)
 
 
 def _kernels(
@@ -213,14 +207,14 @@ def _kernels(
         memory_gb is None or 0 < memory_gb < math.inf, f"memory_gb must be above 0, not {memory_gb}"
     )
     x1, x2 = checked_rows(x1, "x1"), None if x2 is None or x2 is x1 else checked_rows(x2, "x2")
-    checked, (name, full, parts) = _checked(network, x1, x1 if x2 is None else x2), options
-    if options not in checked.tilers:
+    network, rows, outputs, tilers = _checked(network, x1, x1 if x2 is None else x2)
+    if options not in tilers:
+        name, full, parts = options
         groups = [[0]] if name == "features" else list(_parts(network, parts).values())
         with blame("apply_fn cannot be differentiated in reverse mode"):
-            method = _method(name, network, checked.rows, full, groups)
-        alike = len(checked.rows) == 1
-        checked.tilers[options] = Tiler(method, groups, checked.outputs, full, alike)
-    return checked.tilers[options].kernels(network, x1, x2, memory_gb, progress)
+            method = _method(name, network, rows, full, groups)
+        tilers[options] = Tiler(method, groups, outputs, full, alike=len(rows) == 1)
+    return tilers[options].kernels(network, x1, x2, memory_gb, progress)
 
 
 def _method(name: str, network: Network, rows: list[Any], full: bool, parts: Any) -> Method:

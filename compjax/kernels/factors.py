@@ -119,19 +119,20 @@ class Factorizer:
 
     def terms(self, atom: Atom) -> list[Term] | None:
         """Terms of one layout that sum to a value, or None."""
-        found = []
+        found, size = [], math.prod(_shape(atom))
         pending: list[tuple[Atom, Any, Any]] = [(atom, (), ())]
         while pending:  # Not by recursion: an unrolled network may use a weight thousands of times.
             atom, moves, scales = pending.pop()
             eqn = self._maker(atom)
-            if eqn is None:
+            # A smaller operand is broadcast, and each of its entries would count several times.
+            if eqn is None or math.prod(_shape(atom)) != size:
                 return None
             name, inputs = eqn.primitive.name, eqn.invars
             if product := self._product(eqn):
                 left, right, positions = product
                 order = functools.partial(_moved, positions, moves)
                 found.append(Term(left, dataclasses.replace(right, scales=scales), order))
-            elif name in ("add", "add_any") and _shape(inputs[0]) == _shape(inputs[1]):
+            elif name in ("add", "add_any"):
                 pending += [(part, moves, scales) for part in inputs]
             elif move := _rearrangement(eqn):
                 pending.append((inputs[0], (move, *moves), scales))

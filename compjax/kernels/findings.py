@@ -5,7 +5,7 @@ import dataclasses
 import functools
 import itertools
 import warnings
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -18,11 +18,11 @@ from compjax.kernels.structured import StructuredModel, fit_structured
 
 TIE = 1e-7  # Between two classes' scores, where the margin is 1.
 
-_MOST_KINDS = 63  # In a model that the fit is compared with.
+_RULE_KINDS = 63  # The most in a model that the fit is compared with.
 _RULE_R2 = 0.8  # Of the training targets, for a smaller model to count as their rule.
 _LEAK_SLOPE = 0.9
 _BAD_SHARE = 0.2  # Of wrong classes, or of unexplained variance.
-_SOLVABLE_R2 = 0.9
+_UNSOLVABLE_R2, _SOLVABLE_R2 = 0.5, 0.9
 
 
 class Finding(NamedTuple):
@@ -41,7 +41,8 @@ class Case:
         train: `(N, C)` encoded cells.
         test: `(M, C)`.
         y: `(N, D)`.
-        truth: `(M, D)`, or None if it is not known.
+        truth: `(M, D)`, or None if it is not known. A class that training lacks is all -1.
+        largest: The size of the largest conjunctions that have salience.
         model: Fitted to `y`; for two classes, to its last column only.
     """
 
@@ -50,6 +51,7 @@ class Case:
     test: np.ndarray
     y: np.ndarray
     truth: np.ndarray | None
+    largest: int
     model: StructuredModel
 
     @property
@@ -64,8 +66,21 @@ class Case:
 
     @functools.cached_property
     def novel(self) -> np.ndarray:
-        """Which test rows are not training rows."""
-        return ~self.seen(tuple(range(len(self.names))))
+        """Which test rows are judged: those that are not in training, though their class is."""
+        return ~self.seen(tuple(range(len(self.names)))) & ~self.strangers
+
+    @property
+    def strangers(self) -> np.ndarray:
+        """Which test rows have a class that training lacks."""
+        if self.truth is None or not self.classes:
+            return np.zeros(len(self.test), bool)
+        return self.truth.max(axis=1) < 0
+
+    def losses(self, scores: np.ndarray, targets: np.ndarray) -> np.ndarray:
+        """For each row, the squared error; or 1 for a wrong class."""
+        if self.classes:
+            return 1.0 * (scores.argmax(axis=1) != targets.argmax(axis=1))
+        return np.square(scores - targets)[:, 0]
 
     def term(self, kind: Kind) -> np.ndarray:
         """`(M, D)`: the part of the scores that one kind of conjunction gives."""
@@ -87,8 +102,16 @@ def fitted_columns(y: np.ndarray) -> np.ndarray:
 
 def findings(case: Case) -> list[Finding]:
     """All that apply."""
-    tests = (_unseen_items, _unsolvable, _undecided, _leak, _shortcut)
-    return [finding for test in tests for finding in test(case)] if case.novel.any() else []
+    tests = [_unseen_classes, _unseen_items, _undecided]
+    if case.novel.any():
+        tests[2:] = [_unsolvable, _undecided, _leak, _shortcut]
+    return [finding for test in tests for finding in test(case)]
+
+
+def _unseen_classes(case: Case) -> Iterator[Finding]:
+    if rows := case.strangers.sum():
+        message = f"{rows:,} of {len(case.test):,} test rows have a class that no training row has"
+        yield Finding("unseen_classes", f"Unseen classes: {message}.")
 
 
 def _unseen_items(case: Case) -> Iterator[Finding]:
@@ -115,27 +138,44 @@ def _unsolvable(case: Case) -> Iterator[Finding]:
     )
     if result.solvable is None:
         yield Finding("unchecked", "This table is too large or wide to decide if it can be solved.")
-    elif not result.solvable and (case.classes or (result.best_r2 or 0) < _SOLVABLE_R2):
+    if result.solvable is not False or (result.best_r2 or 0) >= _SOLVABLE_R2:
+        return
+    if case.classes:
         limit = "gets all the new test rows right"
-        if not case.classes:
-            limit = f"explains over {result.best_r2 or 0:.0%} of the variance of the new test rows"
+        grave = _mean_loss(case, case.truth) >= _BAD_SHARE
+    else:
+        limit = f"explains over {result.best_r2 or 0:.0%} of the variance of the new test rows"
+        grave = (result.best_r2 or 0) < _UNSOLVABLE_R2
+    limit = f"no conjunction-wise additive model {limit}, so no kernel model does, at any salience"
+    if grave:
         yield Finding(
             "unsolvable",
-            f"Unsolvable split: no conjunction-wise additive model {limit}, so no kernel model "
-            "does, at any salience. Unless that is noise in the targets, it takes feature "
+            f"Unsolvable split: {limit}. Unless that is noise in the targets, it takes feature "
             "learning, or training rows that share more with the test rows.",
         )
+    else:
+        yield Finding("ceiling", f"Ceiling: {limit}. What is left may be just noise.")
+
+
+def _mean_loss(case: Case, truth: np.ndarray) -> float:
+    """On the new rows. A tie between classes is wrong."""
+    losses = case.losses(case.scores, truth)
+    if case.classes:
+        losses = np.maximum(losses, _ties(case))
+    return losses[case.novel].mean()
+
+
+def _ties(case: Case) -> np.ndarray:
+    ranked = np.sort(case.scores, axis=1)
+    return ranked[:, -1] - ranked[:, -2] < TIE
 
 
 def _undecided(case: Case) -> Iterator[Finding]:
-    if not case.classes:
-        return
-    ranked = np.sort(case.scores, axis=1)
-    if ties := (ranked[:, -1] - ranked[:, -2] < TIE).sum():
+    if case.classes and (ties := _ties(case).sum()):
         yield Finding(
             "undecided",
-            f"Undecided: on {ties:,} of {len(ranked):,} test rows two classes tie, so the class "
-            "given is arbitrary. No sum over the conjunctions that were seen tells them apart.",
+            f"Undecided: on {ties:,} of {len(case.test):,} test rows two classes tie, so the "
+            "class given is arbitrary. No sum over the seen conjunctions tells them apart.",
         )
 
 
@@ -143,13 +183,21 @@ def _leak(case: Case) -> Iterator[Finding]:
     """Compares the predictions with those of the smallest conjunctions that fit training."""
     slots = len(case.names)
     # A class survives some shrinking, so there only the plainest rule is held against the model.
-    for size in range(1, min(slots, 2) if case.classes else slots):
+    for size in range(1, min(case.largest, 2) if case.classes else case.largest):
         sets = (itertools.combinations(range(slots), k) for k in range(1, size + 1))
-        if (rule := _rule(case, itertools.chain(*sets), _RULE_R2)) is not None:
+        kinds = list(itertools.islice(itertools.chain(*sets), _RULE_KINDS + 1))
+        weights = sum(conjunctions.numbered(case.train, kind).max() + 1 for kind in kinds)
+        if size > 1 and 2 * weights > len(case.train):  # It would fit noise too.
+            return
+        if (rule := _rule(case, kinds, _RULE_R2)) is not None:
             break
     else:
         return
     expected, found = rule[case.novel], case.scores[case.novel]
+    if case.truth is not None:
+        errors = [np.linalg.norm(s - case.truth[case.novel]) for s in (expected, found)]
+        if errors[0] >= errors[1]:
+            return
     small = 1e-6 * case.y.std()
     # Against each other where they vary, since a leak may shift the predictions too.
     varied = expected.std(axis=0).max() > small
@@ -169,77 +217,73 @@ def _leak(case: Case) -> Iterator[Finding]:
 
 
 def _shortcut(case: Case) -> Iterator[Finding]:
-    """Looks for one component whose own term is to blame for most errors."""
+    """Looks for components that stop predicting the target, and whose terms cause the errors."""
     truth, basis = case.truth, ""
     if truth is None:
-        kinds = itertools.islice(conjunctions.all_kinds(len(case.names)), _MOST_KINDS)
-        shared = (kind for kind in kinds if case.seen(kind)[case.novel].mean() >= 0.5)
-        if (rule := _rule(case, shared, 0.95)) is None:
+        kinds = itertools.islice(conjunctions.all_kinds(len(case.names)), _RULE_KINDS)
+        shared = [kind for kind in kinds if case.seen(kind)[case.novel].mean() >= 0.5]
+        if (truth := _rule(case, shared, 0.95)) is None:
             return
-        truth = rule
         basis = ", as judged by a rule that fits training with conjunctions that they share"
-    if culprit := (_misleads_classes if case.classes else _misleads_numbers)(case, truth):
-        name, evidence = case.names[culprit[0]], culprit[1]
+    if _mean_loss(case, truth) < _BAD_SHARE * (1 if case.classes else case.y.var()):
+        return
+    evidence = {slot: _decline(case, slot, truth) for slot in range(len(case.names))}
+    terms = {slot: case.term((slot,)) for slot, words in evidence.items() if words}
+    harms = {slot: _harm(case, term, truth) for slot, term in terms.items()}
+    worst = sorted(harms, key=lambda slot: -harms[slot])
+    culprits = [slot for slot in worst if harms[slot] >= harms[worst[0]] / 2]
+    together = sum((terms[slot] for slot in culprits), np.zeros_like(case.scores))
+    if culprits and _harm(case, together, truth) >= (0.5 if case.classes else 0.1):
+        name, others = case.names[culprits[0]], listing(case.names[s] for s in culprits[1:])
         yield Finding(
             "shortcut",
-            f"Shortcut: the model leans on {name} alone, which {evidence}{basis}. Add "
-            f"training rows in which {name} misleads.",
+            f"Shortcut: the model leans on {name} alone, which {evidence[culprits[0]]}{basis}."
+            f"{others and f' It leans likewise on {others}.'} Add training rows in which {name} "
+            "misleads.",
         )
 
 
-def _misleads_classes(case: Case, truth: np.ndarray) -> tuple[int, str] | None:
-    rows, right, chosen = np.arange(len(truth)), truth.argmax(axis=1), case.scores.argmax(axis=1)
-    lead = case.scores[rows, chosen] - case.scores[rows, right]
-    wrong, labels = case.novel & (lead > TIE), case.y.argmax(axis=1)
-    if wrong.sum() < _BAD_SHARE * case.novel.sum():
-        return None
-    terms = (case.term((slot,)) for slot in range(len(case.names)))
-    pushes = np.array([(term[rows, chosen] - term[rows, right])[wrong] for term in terms])
-    for slot in np.argsort(-pushes.mean(axis=1)).tolist():
-        on_train, on_test = (means.argmax(axis=1) for means in _item_means(case, slot))
-        before, after = (on_train == labels).mean(), (on_test == right)[case.novel].mean()
-        useful = before > np.bincount(labels).max() / len(labels) and after < before - 0.15
-        if useful and (pushes[slot] >= lead[wrong] / 2).mean() >= 0.5:
-            return (
-                slot,
-                f"predicts {before:.0%} of the training rows but {after:.0%} of the new ones",
-            )
-    return None
-
-
-def _misleads_numbers(case: Case, truth: np.ndarray) -> tuple[int, str] | None:
-    errors = (case.scores - truth)[case.novel]
-    loss = np.square(errors).mean()
-    if loss <= _BAD_SHARE * case.y.var():
-        return None
-    terms = (case.term((slot,))[case.novel] for slot in range(len(case.names)))
-    without = [np.square(errors - term).mean() for term in terms]
-    slot = int(np.argmin(without))
-    explained = _item_means(case, slot)[0].var() / case.y.var()
-    if without[slot] > loss / 2:
-        return None
-    return slot, (
-        f"explains {explained:.0%} of the training variance but causes "
-        f"{1 - without[slot] / loss:.0%} of the squared error on the new rows"
-    )
-
-
-def _item_means(case: Case, slot: int) -> tuple[np.ndarray, np.ndarray]:
-    """The mean training target of each row's item, for the training and for the test rows."""
+def _decline(case: Case, slot: int, truth: np.ndarray) -> str | None:
+    """In words, if a component's mean target predicts training rows far better than new ones."""
     own, others = conjunctions.seen_numbers(case.train, case.test, (slot,))
-    means = conjunctions.group_sums(own, case.y) / np.bincount(own)[:, None]
-    return means[own], np.vstack([means, case.y.mean(axis=0)])[others]
+    sums, counts = conjunctions.group_sums(own, case.y), np.bincount(own)[:, None]
+    mean = case.y.mean(axis=0, keepdims=True)
+    # A training row is predicted by the others, or rare items would seem to predict well.
+    on_train = np.where(counts[own] > 1, (sums[own] - case.y) / (counts[own] - 1).clip(1), mean)
+    on_test = np.vstack([sums / counts, mean])[others[case.novel]]
+    pairs = [(on_train, case.y), (on_test, truth[case.novel])]
+    losses = [case.losses(guess, y) for guess, y in pairs]
+    constants = [case.losses(np.broadcast_to(mean, y.shape), y) for _, y in pairs]
+    before, after = (constant - loss for constant, loss in zip(constants, losses, strict=True))
+    error = np.sqrt(before.var() / len(before) + after.var() / len(after))
+    useful = before.mean() > 0.05 * constants[0].mean()
+    if not useful or before.mean() - after.mean() < max(before.mean() / 2, 2.5 * error):
+        return None
+    if case.classes:
+        right = [1 - loss.mean() for loss in losses]
+        return f"predicts {right[0]:.0%} of the training rows but {right[1]:.0%} of the new ones"
+    shares = [max(0, gain.mean()) / constants[0].mean() for gain in (before, after)]
+    return f"explains {shares[0]:.0%} of the variance in training but {shares[1]:.0%} on new rows"
 
 
-def _rule(case: Case, kinds: Iterable[Kind], least_r2: float) -> np.ndarray | None:
+def _harm(case: Case, term: np.ndarray, truth: np.ndarray) -> float:
+    """The share that a term has in the squared error, or in the lead of the wrong classes."""
+    scores, term, truth = (array[case.novel] for array in (case.scores, term, truth))
+    if not case.classes:
+        return (term * (scores - truth)).sum() / np.square(scores - truth).sum()
+    rows, right, chosen = np.arange(len(truth)), truth.argmax(axis=1), scores.argmax(axis=1)
+    push, lead = ((array[rows, chosen] - array[rows, right]).sum() for array in (term, scores))
+    return push / lead if lead > TIE * len(rows) else 0.0
+
+
+def _rule(case: Case, kinds: Sequence[Kind], least_r2: float) -> np.ndarray | None:
     """The test scores of least squares on these kinds alone, if it fits well enough."""
-    saliences = dict.fromkeys(itertools.islice(kinds, _MOST_KINDS + 1), 1.0)
-    if not 0 < len(saliences) <= _MOST_KINDS:
+    if not 0 < len(kinds) <= _RULE_KINDS:
         return None
     y = fitted_columns(case.y)
     with warnings.catch_warnings(), contextlib.suppress(InputError, RunWarning):
         warnings.simplefilter("error", RunWarning)
-        model = fit_structured(case.train, y, saliences)
+        model = fit_structured(case.train, y, dict.fromkeys(kinds, 1.0))
         unexplained = np.square(model.predict(case.train) - y).sum()
         r2 = 1 - unexplained / np.square(y - y.mean(axis=0)).sum()
         if r2 >= least_r2:

@@ -2,6 +2,7 @@
 
 import functools
 import numbers
+import warnings
 from typing import Any, Literal, NamedTuple
 
 import jax
@@ -9,14 +10,15 @@ import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
 
-from compjax.errors import require, unknown
+from compjax.errors import RunWarning, require, unknown
 from compjax.kernels.duals import CLOSED_FORMS, QUADRATURE_NODES, Activation, duals
 from compjax.kernels.memory import require_room
 from compjax.kernels.network import is_traced
 from compjax.kernels.precision import Floats, floats, in_float64
-from compjax.kernels.salience import to_saliences
+from compjax.kernels.salience import EXACT_SLOTS, to_saliences
 
 _AT_ONCE = 2**20  # Values of an activation or a closed form.
+_MOST_VARIANCE = 50  # Beyond it, quadrature's nodes are too far apart for a bend of unit width.
 
 
 class MLPKernels(NamedTuple):
@@ -70,12 +72,14 @@ def mlp_kernels(
     scales = floats(sigma_w, "sigma_w"), floats(sigma_b, "sigma_b")
     require(not any(s.ndim for s in scales), "sigma_w and sigma_b must be scalars; vmap over them")
     compute = functools.partial(_kernels, depth=depth, activation=activation)
-    kernels = MLPKernels(*in_float64(compute, first, second, *scales))
-    require(
-        is_traced(kernels) or np.isfinite(kernels.ntk).all(),
-        f"the kernels overflow at depth {depth}; lower sigma_w, or scale the inputs down",
-    )
-    return kernels
+    (nngp, ntk), variance = in_float64(compute, first, second, *scales)
+    if not is_traced(ntk):
+        remedy = "lower sigma_w, or scale the inputs down"
+        require(np.isfinite(ntk).all(), f"the kernels overflow at depth {depth}; {remedy}")
+        if activation not in CLOSED_FORMS and variance > _MOST_VARIANCE:
+            message = f"quadrature may be inaccurate at a variance of {variance:.3g}; {remedy}"
+            warnings.warn(message, RunWarning, stacklevel=2)
+    return MLPKernels(nngp, ntk)
 
 
 def mlp_saliences(
@@ -89,7 +93,7 @@ def mlp_saliences(
     The network has no biases, and each layer is scaled to keep a variance of 1.
 
     Args:
-        slots: C.
+        slots: C, at most 24.
         depth: Hidden layers.
         activation: As for `mlp_kernels`.
         kernel: `nngp` for the last hidden layer's features, or `ntk`.
@@ -97,6 +101,10 @@ def mlp_saliences(
     Raises:
         InputError: If an argument is out of range.
     """
+    require(
+        slots <= EXACT_SLOTS,
+        f"with over {EXACT_SLOTS} slots, large saliences are lost in rounding; use mlp_kernels",
+    )
     return to_saliences(mlp_similarities(slots, depth, activation, kernel))
 
 
@@ -153,11 +161,12 @@ def _kernels(
     equal = bound - products <= 2 * x1.shape[1] ** 0.5 * jnp.finfo(dtype).eps * bound
     products += jax.lax.stop_gradient(jnp.where(equal, bound - products, 0))
     cost = len(x2) * (1 if activation in CLOSED_FORMS else QUADRATURE_NODES)
-    return jax.lax.map(
+    kernels = jax.lax.map(
         jax.checkpoint(lambda row: jax.vmap(pair, (0, None, 0))(row[0], row[1], own2)),
         (products, own1),
         batch_size=max(1, _AT_ONCE // cost),
     )
+    return kernels, jnp.vstack([own1, own2]).max(initial=0)
 
 
 def _check_depth(depth: Any) -> None:

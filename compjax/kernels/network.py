@@ -1,31 +1,26 @@
-"""A user's `(apply_fn, params)` as one pytree, and the checks that a kernel needs of it."""
+"""A user's `(apply_fn, params)` as one pytree, which is also the key of its compiled programs."""
 
-import contextlib
 import dataclasses
-import functools
-import inspect
-import math
 import warnings
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from flax.errors import ModifyScopeVariableError
-from jax.extend import core
 from jax.tree_util import Partial
 
 from compjax.errors import InputError, RunWarning, blame, require
 from compjax.models import with_sites
 from compjax.models.calling import path_of
-from compjax.tasks.rows import as_rows, count_rows, take_rows
-from compjax.training.jaxprs import equations
+from compjax.tasks.rows import as_rows, count_rows, fingerprint
+from compjax.training import jaxprs
 
 ApplyFn = Callable[[Any, Any], Any]
 
 _STATIC = {"static": True}
-_INTERACTION = (
+INTERACTION = (
     "the model's examples interact: one's output depends on the rest of its batch, as with batch "
     "norm or dropout in training mode, so it has no kernel; apply it in evaluation mode"
 )
@@ -58,8 +53,9 @@ class Network:
         site: The activation to give in place of the outputs.
         structure: Of the parameters.
         others: Their other leaves, with None for each weight.
-        captured: What the function reads from around it. When a notebook rebinds `model`, this
-            changes, and the function is traced again.
+        copies: How often an example is repeated to make a batch of its own.
+        programs: What the function computed when it was last traced. It may read a mask or a
+            setting that a notebook has changed since, and then it must compile again.
     """
 
     apply: Partial
@@ -68,7 +64,8 @@ class Network:
     site: str | None = dataclasses.field(metadata=_STATIC)
     structure: Any = dataclasses.field(metadata=_STATIC)
     others: _Same = dataclasses.field(metadata=_STATIC)
-    captured: _Same = dataclasses.field(metadata=_STATIC)
+    copies: int = dataclasses.field(default=1, metadata=_STATIC)
+    programs: tuple[Any, ...] = dataclasses.field(default=(), metadata=_STATIC)
 
     @classmethod
     def of(cls, apply_fn: ApplyFn, params: Any, site: str | None = None) -> "Network":
@@ -82,7 +79,7 @@ class Network:
             message = "batch_stats counts as a parameter here; bind it inside apply_fn instead"
             warnings.warn(message, RunWarning, stacklevel=3)
         keyed, structure = jax.tree.flatten_with_path(params)
-        weights = [(path_of(keys), jnp.asarray(leaf)) for keys, leaf in keyed if _is_inexact(leaf)]
+        weights = [(path_of(keys), jnp.asarray(leaf)) for keys, leaf in keyed if is_inexact(leaf)]
         for path, weight in weights:
             require(
                 not jnp.iscomplexobj(weight), f"{path} is complex; split it into two real parts"
@@ -97,9 +94,30 @@ class Network:
             tuple(path for path, _ in weights),
             site,
             structure,
-            _Same(None if _is_inexact(leaf) else leaf for _, leaf in keyed),
-            _Same(_captured(apply.func if bound else apply_fn, set())),
+            _Same(None if is_inexact(leaf) else leaf for _, leaf in keyed),
         )
+
+    def traced_on(self, rows: Sequence[Any]) -> tuple["Network", int]:
+        """The network with its `programs` for examples of these shapes, and its O."""
+        try:
+            traces = [jax.make_jaxpr(lambda n, r: n.on_row(n.weights, r))(self, r) for r in rows]
+        except InputError:
+            if self.copies > 1:
+                raise
+            # A model that squeezes its activations cannot take a batch of one.
+            return dataclasses.replace(self, copies=2).traced_on(rows)
+        first, last = (trace.out_avals[0].size for trace in (traces[0], traces[-1]))
+        require(
+            first == last,
+            f"an example of x1 has {first} outputs, but one of x2 has {last}; pad them alike",
+        )
+        held = [array for trace in traces for array in jaxprs.constants(trace)]
+        programs = (
+            jaxprs.digest(trace.jaxpr for trace in traces),
+            _Same(array for array in held if isinstance(array, jax.Array)),
+            fingerprint([np.asarray(array) for array in held if not isinstance(array, jax.Array)]),
+        )
+        return dataclasses.replace(self, programs=programs), first
 
     def __call__(self, weights: list[jax.Array], x: Any) -> jax.Array:
         """`(N, O)`: all floating-point outputs of each example, side by side."""
@@ -110,8 +128,8 @@ class Network:
             try:
                 outputs = self._outputs(params, x)
             except ModifyScopeVariableError as error:
-                raise InputError(f"{_INTERACTION} ({str(error).partition(' (')[0]})") from error
-        arrays = [jnp.asarray(leaf) for leaf in jax.tree.leaves(outputs) if _is_inexact(leaf)]
+                raise InputError(f"{INTERACTION} ({str(error).partition(' (')[0]})") from error
+        arrays = [jnp.asarray(leaf) for leaf in jax.tree.leaves(outputs) if is_inexact(leaf)]
         require(arrays, "apply_fn gives no floating-point output; return logits, not classes")
         for array in arrays:
             require(
@@ -124,7 +142,7 @@ class Network:
 
     def on_row(self, weights: list[jax.Array], row: Any) -> jax.Array:
         """`(O,)` for one example."""
-        return self(weights, take_rows(row, None))[0]
+        return self(weights, jax.tree.map(lambda a: jax.lax.broadcast(a, (self.copies,)), row))[0]
 
     def _outputs(self, params: Any, x: Any) -> Any:
         if self.site is None:
@@ -147,83 +165,6 @@ def row_shapes(x: Any) -> Any:
     return jax.tree.map(lambda leaf: jax.ShapeDtypeStruct(leaf.shape[1:], leaf.dtype), x)
 
 
-def check_independence(network: Network, x: Any) -> int:
-    """Requires a few examples to give the same outputs together as alone, and returns O.
-
-    It runs at once even under `jit`, with made-up values for those that are traced.
-    """
-
-    def few(leaf: Any) -> np.ndarray:
-        if isinstance(leaf, jax.core.Tracer):
-            return _made_up(jax.ShapeDtypeStruct((4, *leaf.shape[1:]), leaf.dtype))
-        rows = leaf[np.linspace(0, len(leaf) - 1, 4).astype(int)]
-        # Equal rows could hide that they interact.
-        return rows + _made_up(rows) / 8 if _is_inexact(rows) else rows
-
-    def both(network: Network, x: Any) -> tuple[jax.Array, jax.Array]:
-        alone = jax.vmap(network.on_row, (None, 0))
-        return network(network.weights, x), alone(network.weights, x)
-
-    known = jax.tree.map(lambda leaf: _made_up(leaf) if is_traced(leaf) else leaf, network)
-    # A layer that starts at zero would hide everything before it.
-    weights = [w if np.asarray(w).any() else _made_up(w) for w in known.weights]
-    arguments = dataclasses.replace(known, weights=weights), jax.tree.map(few, x)
-    program, shapes = jax.make_jaxpr(both, return_shape=True)(*arguments)
-    require(shapes[0].shape == shapes[1].shape, _INTERACTION)
-    if not is_traced(program.consts):  # Otherwise `apply_fn` closes over a traced value.
-        with jax.core.eval_context():
-            results = jax.jit(core.jaxpr_as_fun(program))(*jax.tree.leaves(arguments))
-        eps = max(float(jnp.finfo(aval.dtype).eps) for aval in _floats(program.jaxpr))
-        together, alone = (np.asarray(result, np.float64) for result in results)
-        require(_agree(together, alone, eps), _INTERACTION)
-    return shapes[0].shape[1]
-
-
-def _agree(together: np.ndarray, alone: np.ndarray, eps: float) -> bool:
-    # Masked logits are huge or infinite, and say nothing.
-    usable = (np.abs(together) < 1e8).all(axis=0)
-    together, alone = together[:, usable], alone[:, usable]
-    rounding = 4 * math.sqrt(eps) * np.linalg.norm(together - together.mean(axis=0))
-    return bool(np.linalg.norm(together - alone) <= rounding + 64 * eps * np.linalg.norm(together))
-
-
-def _floats(jaxpr: Any) -> Iterator[Any]:
-    return (v.aval for eqn in equations(jaxpr) for v in eqn.outvars if _is_inexact(v.aval))
-
-
-def _made_up(like: Any) -> np.ndarray:
-    rng = np.random.default_rng(like.size)
-    if not _is_inexact(like):
-        return rng.integers(2, size=like.shape).astype(like.dtype)
-    if like.ndim < 2:  # It may be a variance.
-        return np.asarray(rng.uniform(0.5, 1, like.shape), like.dtype)
-    return (rng.normal(size=like.shape) / math.sqrt(math.prod(like.shape[:-1]))).astype(like.dtype)
-
-
-def _is_inexact(leaf: Any) -> bool:
+def is_inexact(leaf: Any) -> bool:
+    """Whether a leaf holds floating-point or complex numbers."""
     return isinstance(leaf, float) or jnp.issubdtype(getattr(leaf, "dtype", int), jnp.inexact)
-
-
-def _captured(function: Any, seen: set[int]) -> Iterator[Any]:
-    """The objects that a function, and those of its module that it calls, name around them."""
-    if isinstance(function, functools.partial):
-        function = function.func
-    if not inspect.isfunction(function) or id(function) in seen:
-        return
-    seen.add(id(function))
-    values = [function.__globals__.get(name) for name in _names(function.__code__)]
-    for cell in function.__closure__ or ():
-        with contextlib.suppress(ValueError):  # Not assigned yet.
-            values.append(cell.cell_contents)
-    for value in values:
-        yield value
-        if isinstance(value, dict):
-            yield from value.values()
-        if getattr(value, "__globals__", None) is function.__globals__:
-            yield from _captured(value, seen)
-
-
-def _names(code: Any) -> Iterator[str]:
-    yield from code.co_names
-    for inner in filter(inspect.iscode, code.co_consts):
-        yield from _names(inner)

@@ -18,6 +18,7 @@ from compjax.kernels.memory import require_room
 from compjax.kernels.network import is_traced
 from compjax.kernels.precision import Floats, floats
 
+EXACT_SLOTS = 24  # Saliences are repeated differences, whose rounding error grows as 3 ** slots.
 _MOST_SLOTS = 20  # For saliences by conjunction, of which there are 2 ** slots.
 
 
@@ -173,7 +174,8 @@ def measure_saliences(
     distinct, some = codes[conjunctions.first_rows(ids)], pairs > 0
     overlap = conjunctions.overlaps(distinct, distinct, by_kind)[some]
     counts = np.bincount(overlap, minlength=kinds)
-    for lacking in np.flatnonzero(counts == 0)[:1]:
+    if not counts.all():
+        lacking = int(counts.argmin())
         shared = f"the slots {[c for c in range(slots) if lacking >> c & 1]}" if by_kind else ""
         raise InputError(
             f"no two examples share exactly {shared or f'{lacking} of the {slots} slots'}, so the "

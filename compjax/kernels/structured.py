@@ -117,9 +117,8 @@ def fit_structured(
 
     ids = conjunctions.numbered(codes, range(structure.slots))
     rows, counts = conjunctions.first_rows(ids), np.bincount(ids)
-    if solver == "svm":
-        for row in np.argwhere(y != y[rows][ids])[:1, 0]:
-            raise InseparableError([rows[ids[row]], row])
+    if solver == "svm" and (conflicts := np.argwhere(y != y[rows][ids])).size:
+        raise InseparableError([rows[ids[conflicts[0, 0]]], conflicts[0, 0]])
     means = (conjunctions.group_sums(ids, y).T / counts).T
     table, codes, kinds = table.iloc[rows], codes[rows], structure.count_kinds()
     if matrix_free is None:
@@ -147,7 +146,7 @@ def fit_structured(
             else weighted_regression(kernel, means, counts, ridge)
         )
     except InseparableError as error:  # It has counted distinct cells.
-        raise InseparableError(rows[error.rows], error.cause) from None
+        raise InseparableError(rows[error.rows]) from None
 
     def summed(kind: Kind, numbers: np.ndarray) -> np.ndarray:
         return structure.salience(kind) * conjunctions.group_sums(numbers, fit.coefficients)

@@ -10,8 +10,8 @@ from compjax.errors import InputError, listing, require
 from compjax.kernels.precision import on_host
 from compjax.kernels.regression import Fit, checked_problem, features_of, weighted_regression
 
-_COST = 1e10
-_ITERATIONS = 10**7
+_COST, _SWEEPS = 1e10, 1000
+_SLACK = 1e-3  # In the margin and the norm, if the exact solve does not do better.
 
 
 class InseparableError(InputError):
@@ -22,10 +22,10 @@ class InseparableError(InputError):
         cause: What is wrong with them.
     """
 
-    def __init__(self, rows: Any, cause: str = "") -> None:
+    def __init__(self, rows: Any) -> None:
         self.rows = np.sort(rows)
         same = "have the same inputs, as far as the kernel can tell, but different labels"
-        self.cause = cause or (same if len(rows) == 2 else "conflict under this kernel")
+        self.cause = same if len(rows) == 2 else "conflict under this kernel"
         super().__init__(
             f"the labels are inseparable: rows {listing(self.rows, 8)} {self.cause}; mend them, "
             "add a little to the kernel's diagonal for a soft margin, or use regression"
@@ -70,44 +70,61 @@ def _solve(kernel: np.ndarray, y: np.ndarray) -> Fit:
 def _require_separable(features: np.ndarray, y: np.ndarray) -> None:
     """Looks for a point in the convex hulls of both classes."""
     basis = features / np.linalg.norm(features, axis=0)
-    system = np.vstack([basis.T * y, y / len(y), np.ones(len(y))])
-    wanted = np.append(np.zeros(len(system) - 1), 1)
-    weights, distance = scipy.optimize.nnls(system, wanted, maxiter=100 * len(y))
+    weights, distance = _nearest_mix(np.vstack([basis.T * y, y / len(y)]))
     if distance < 1e-7:
         raise InseparableError(np.flatnonzero(weights > 1e-6))
 
 
 def _binary(kernel: np.ndarray, y: np.ndarray) -> Fit:
-    from sklearn.exceptions import ConvergenceWarning  # Slow to import.
-    from sklearn.svm import SVC
-
     # libsvm holds kernel values in float32, so what the intercept absorbs is taken out first.
     means = kernel.mean(axis=0, dtype=float)
     centered = kernel - means
     centered -= (means - means.mean())[:, None]
     scale = centered.diagonal().mean()
     centered /= scale
-    machine = SVC(C=_COST, kernel="precomputed", tol=1e-6, max_iter=_ITERATIONS, cache_size=500)
+
+    for method in (_by_libsvm, _by_active_set):
+        rough = method(centered, y)
+        support, scores = np.flatnonzero(rough), centered @ rough
+        on_margin = centered[np.ix_(support, support)]
+        exact = np.zeros(len(y))
+        exact[support] = weighted_regression(on_margin, y[support], np.ones(len(support)), 0)[0]
+        # Any α ≥ 0 with Σ α y = 0 bounds the least squared norm from below.
+        bound = np.abs(rough).sum() ** 2 / (rough @ scores)
+        for coefficients in (exact, rough):
+            outputs = centered @ coefficients
+            gap = outputs[y > 0].min() - outputs[y < 0].max()
+            if gap > 2 * (1 - _SLACK) and coefficients @ outputs < (1 + _SLACK) * bound:
+                outputs = kernel @ coefficients / scale
+                return Fit(coefficients / scale, -(outputs[y > 0].min() + outputs[y < 0].max()) / 2)
+    raise InputError(
+        "the labels are so nearly inseparable under this kernel that the SVM did not converge; add "
+        "a little to the kernel's diagonal for a soft margin, or use regression"
+    )
+
+
+def _by_libsvm(kernel: np.ndarray, y: np.ndarray) -> np.ndarray:
+    """Fast on a large kernel, unless the margin is thin."""
+    from sklearn.exceptions import ConvergenceWarning  # Slow to import.
+    from sklearn.svm import SVC
+
+    machine = SVC(C=_COST, kernel="precomputed", tol=1e-6, max_iter=_SWEEPS * len(y))
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", ConvergenceWarning)
-        machine.fit(centered, y)
-    del centered
+        machine.fit(kernel, y)
+    coefficients = np.zeros(len(y))
+    coefficients[machine.support_] = machine.dual_coef_[0]
+    return coefficients
 
-    support, rough = machine.support_, np.zeros(len(y))
-    rough[support] = machine.dual_coef_[0] / scale
-    scores = kernel @ rough
-    approximate = Fit(rough, -(scores[y > 0].min() + scores[y < 0].max()) / 2)
-    on_margin = weighted_regression(
-        kernel[np.ix_(support, support)], y[support], np.ones(len(support)), 0
-    )
-    exact = Fit(np.zeros(len(y)), on_margin.intercept)
-    exact.coefficients[support] = on_margin.coefficients
 
-    # Any α ≥ 0 with Σ α y = 0 bounds the least squared norm from below.
-    bound = np.abs(rough).sum() ** 2 / (rough @ scores)
-    for fit in (exact, approximate):
-        outputs = fit.predict(kernel)
-        if (y * outputs).min() > 1 - 1e-3 and fit.coefficients @ outputs < (1 + 1e-3) * bound:
-            return fit
-    hardest = np.argsort(-np.abs(rough))[:4]
-    raise InseparableError(hardest, "lie so close to the other class that the SVM did not converge")
+def _by_active_set(kernel: np.ndarray, y: np.ndarray) -> np.ndarray:
+    """Lawson and Hanson's least-distance program, with a large feature for the intercept."""
+    weights, distance = _nearest_mix(np.vstack([features_of(kernel).T * y, 1e3 * y]))
+    return y * weights / max(distance**2, 1e-300)
+
+
+def _nearest_mix(points: np.ndarray) -> tuple[np.ndarray, float]:
+    """Weights ≥ 0 that bring the columns' sum nearest 0, and their own sum nearest 1."""
+    system = np.vstack([points, np.ones(points.shape[1])])
+    wanted = np.append(np.zeros(len(points)), 1)
+    return scipy.optimize.nnls(system, wanted, maxiter=100 * points.shape[1])

@@ -116,7 +116,8 @@ def _common_width(text: str, delimiter: str) -> tuple[int, int]:
     sample = itertools.islice(
         _reader(text[: csv.field_size_limit()], delimiter, False), _SAMPLE_ROWS
     )
-    widths = collections.Counter(len(row) for row in sample if sum(map(bool, row)) > 1)
+    filled = ([i for i, cell in enumerate(row, 1) if cell] for row in sample)
+    widths = collections.Counter(columns[-1] for columns in filled if len(columns) > 1)
     return widths.most_common(1)[0] if widths else (1, 0)
 
 

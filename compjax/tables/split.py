@@ -60,15 +60,25 @@ def table_split(train: Table, test: Table, target: str, classes: bool = False) -
         f"{train.name} and {test.name} differ in the columns {listing(odd)}; give both the same",
     )
     tables = [train, dataclasses.replace(test, cells=cells)]
-    labelled = tables if target in cells and (cells[target] != "").any() else tables[:1]
-
     frames = [pd.DataFrame({c: _labels(t, c) for c in components}, t.cells.index) for t in tables]
-    targets = _targets(labelled, target, classes)
+    notes = [*train.notes, *test.notes]
+
+    # By the training table alone, so that the test targets cannot change a prediction.
+    known = pd.unique(_labels(train, target))
+    numeric = _are_numbers(known, classes)
+    if not numeric and all(map(_NUMBER.fullmatch, known)):
+        notes.append(f"{target} has values with leading zeros, so it was read as classes.")
+    given = pd.unique(cells[target]) if target in cells else [""]
+    unlabelled = len(given) == 1 and given[0] not in known and not _NUMBER.fullmatch(given[0])
+    if unlabelled and given[0]:
+        notes.append(f"{test.name}: {target} is always {given[0]!r}, which was taken for unknown.")
+    read = _numbers if numeric else _labels
+    targets = [read(table, target) for table in tables[: 1 if unlabelled else 2]]
+
     columns = {name: [frame[name] for frame in frames] for name in components}
-    if targets[0].dtype == object:
-        columns[target] = targets
-    notes = (*train.notes, *test.notes, *_case_notes(columns))
-    return TableSplit(frames[0], frames[1], targets[0], targets[1] if targets[1:] else None, notes)
+    notes += _case_notes(columns if numeric else columns | {target: targets})
+    test_y = None if unlabelled else targets[1]
+    return TableSplit(frames[0], frames[1], targets[0], test_y, tuple(notes))
 
 
 def _labels(table: Table, column: str) -> np.ndarray:
@@ -89,27 +99,23 @@ def _labels(table: Table, column: str) -> np.ndarray:
     return np.array([canonical(text) for text in distinct], object)[codes]
 
 
-def _targets(tables: list[Table], column: str, classes: bool) -> list[np.ndarray]:
-    labels = [_labels(table, column) for table in tables]
-    distinct = pd.unique(np.concatenate(labels))
+def _are_numbers(distinct: np.ndarray, classes: bool) -> bool:
     words = [text for text in distinct if not _NUMBER.fullmatch(text)]
-    if not words:
-        # Codes such as 007 are names.
-        padded = any(re.match(r"0\d", text) for text in distinct)
-        return labels if padded else [_numbers(table, column) for table in tables]
-    # Words among numbers are more likely slips than classes.
+    if not words:  # Codes such as 007 are names.
+        return not all(map(str.isdigit, distinct)) or not any(re.match(r"0\d", t) for t in distinct)
+    # Words among numbers are more likely slips than classes, and are refused as such.
     numbers, gaps = len(distinct) - len(words), all(w.casefold() in _MISSING for w in words)
-    if classes or not (numbers > max(2, len(words)) or (numbers and gaps)):
-        return labels
-    table, own = next((t, own) for t, own in zip(tables, labels, strict=True) if words[0] in own)
-    raise InputError(
-        f"{table.at((own == words[0]).argmax())}: {column} is {words[0]!r}, which is not a finite "
-        "number as the others are; mend or remove the row, or choose the SVM to make it a class"
-    )
+    return not classes and bool(numbers > max(2, len(words)) or (numbers and gaps))
 
 
 def _numbers(table: Table, column: str) -> np.ndarray:
     codes, distinct = pd.factorize(table.cells[column])
+    if (word := next((t for t in distinct if not _NUMBER.fullmatch(t)), None)) is not None:
+        raise InputError(
+            f"{table.at((table.cells[column] == word).argmax())}: {column} is "
+            f"{repr(word) if word else 'empty or NaN'}, but should be a finite number like the "
+            "others; mend or remove the row"
+        )
     commas = [text for text in distinct if "," in text]
     grouped = table.delimiter != ";" and all(map(_THOUSANDS.fullmatch, commas))
     if commas and (grouped or any("." in text for text in distinct)):

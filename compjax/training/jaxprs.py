@@ -44,20 +44,40 @@ def equations(jaxpr: core.Jaxpr) -> Iterator[core.JaxprEqn]:
 
 
 def digest(programs: Iterable[core.Jaxpr]) -> str:
-    """A hash of operations, shapes and scalar constants; names and comments do not count."""
+    """A hash of operations, their wiring, shapes and scalar constants; names do not count."""
     sha = hashlib.sha256()
-    for eqn in (eqn for program in programs for eqn in equations(program)):
-        literals = [np.asarray(v.val).tolist() for v in eqn.invars if isinstance(v, core.Literal)]
-        options = sorted((name, value) for name, value in eqn.params.items() if _is_numeric(value))
-        shapes = [v.aval.str_short() for v in eqn.outvars]
-        sha.update(repr((eqn.primitive.name, literals, options, shapes)).encode())
+    for program in programs:
+        made = (v for eqn in program.eqns for v in eqn.outvars)
+        numbers = {v: i for i, v in enumerate((*program.constvars, *program.invars, *made))}
+        for eqn in program.eqns:
+            options = sorted((name, v) for name, v in eqn.params.items() if _is_numeric(v))
+            shapes = [v.aval.str_short() for v in eqn.outvars]
+            inner = digest(core.jaxprs_in_params(eqn.params))
+            sha.update(
+                repr(
+                    (eqn.primitive.name, _named(eqn.invars, numbers), options, shapes, inner)
+                ).encode()
+            )
+        sha.update(repr(_named(program.outvars, numbers)).encode())
     return sha.hexdigest()
+
+
+def constants(program: core.ClosedJaxpr) -> Iterator[Any]:
+    """The arrays that a program and its nested calls close over."""
+    yield from program.consts
+    for eqn in equations(program.jaxpr):
+        for value in jax.tree.leaves(list(eqn.params.values())):
+            yield from value.consts if isinstance(value, core.ClosedJaxpr) else ()
 
 
 def reads(jaxpr: core.Jaxpr, argument: int) -> bool:
     """Whether a program does anything with one of its flattened arguments."""
     atoms = (*jaxpr.outvars, *(atom for eqn in jaxpr.eqns for atom in eqn.invars))
     return any(atom is jaxpr.invars[argument] for atom in atoms)
+
+
+def _named(atoms: Any, numbers: dict[core.Var, int]) -> list[Any]:
+    return [numbers[v] if isinstance(v, core.Var) else [np.asarray(v.val).tolist()] for v in atoms]
 
 
 def _is_numeric(value: Any) -> bool:

@@ -13,7 +13,7 @@ from compjax.errors import InputError, listing, require, unknown
 from compjax.kernels import conjunctions
 from compjax.kernels.findings import TIE, Case, Finding, findings, fitted_columns
 from compjax.kernels.infinite import mlp_similarities
-from compjax.kernels.salience import Structure
+from compjax.kernels.salience import EXACT_SLOTS, Structure
 from compjax.kernels.structured import fit_structured
 from compjax.kernels.svm import InseparableError
 from compjax.tables.read import read_table
@@ -23,7 +23,7 @@ Source: TypeAlias = str | os.PathLike[str] | pd.DataFrame
 
 _DEPTH = 2  # Of the default MLP.
 _DRIVERS = 3
-_MOST_KINDS, _MOST_TERMS, _MOST_CLASSES, _MOST_COMPONENTS = 255, 3 * 10**7, 200, 200
+_LISTED_KINDS, _MOST_TERMS, _MOST_CLASSES, _MOST_COMPONENTS = 255, 3 * 10**7, 200, 200
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -38,7 +38,8 @@ class Prediction:
             that the SVM's margin is 1.
         terms: `(M, 1 + kinds)`, by the tuple of each kind's columns. Each row sums to its score.
             `()` is the intercept, and `None` all kinds that are too many to list.
-        saliences: By size, scaled so that the kernel's diagonal is 1.
+        saliences: By size, scaled so that the kernel's diagonal is 1. With over 24 components,
+            only the first four of the default ones, since the others are lost in rounding.
         kernel: Where they come from, in words.
         solver: `regression` or `svm`.
         metrics: `accuracy`, in which a tie is wrong, or `mse` and `r2`; empty without targets.
@@ -180,14 +181,12 @@ def predict(
             "solver (--solver regression)"
         ) from error
     truth = None if split.test_y is None else columns(split.test_y)
-    # A class that training lacks has no column, and so no place in the checks.
-    strangers = truth is not None and classes is not None and (truth.max(axis=1) < 0).any()
-    case = Case(names, train_codes, test_codes, y, None if strangers else truth, model)
-    warnings = findings(case)
-    if strangers:
-        message = "Unseen classes: some test rows have a class that no training row has."
-        warnings.insert(0, Finding("unseen_classes", message))
-    return _prediction(case, split, classes, structure, kernel, solver, warnings)
+    largest = len(names) if saliences is None else int(np.flatnonzero(structure.saliences)[-1])
+    case = Case(names, train_codes, test_codes, y, truth, largest, model)
+    prediction = _prediction(case, split, classes, structure, kernel, solver)
+    if saliences is None and len(names) > EXACT_SLOTS:
+        return dataclasses.replace(prediction, saliences=prediction.saliences[:4])
+    return prediction
 
 
 def _structure(saliences: Sequence[float] | None, names: Sequence[str]) -> tuple[Structure, str]:
@@ -213,7 +212,6 @@ def _prediction(
     structure: Structure,
     kernel: str,
     solver: str,
-    warnings: list[Finding],
 ) -> Prediction:
     rows = np.arange(len(case.test))
     # Rounded, so that a tie goes to the same class whatever the order of the rows.
@@ -226,7 +224,7 @@ def _prediction(
         return (values[rows, ranks[:, 0]] - values[rows, ranks[:, 1]]) / 2
 
     scores = lead(case.scores)
-    most = max(len(case.names), min(_MOST_KINDS, _MOST_TERMS // (len(rows) + len(case.train))))
+    most = max(len(case.names), min(_LISTED_KINDS, _MOST_TERMS // (len(rows) + len(case.train))))
     terms: dict[Any, np.ndarray] = {(): lead(case.widened(case.model.intercept[None]))}
     for kind in itertools.islice(structure.kinds(), most):
         terms[tuple(case.names[slot] for slot in kind)] = lead(case.term(kind))
@@ -252,7 +250,7 @@ def _prediction(
         kernel,
         solver,
         metrics,
-        warnings,
+        findings(case),
         split.notes,
     )
 

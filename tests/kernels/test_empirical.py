@@ -131,6 +131,7 @@ def test_feature_kernels_and_their_alignment():
         kernels.feature_kernel(apply_fn, PARAMS, X, site="hidden1")
 
 
+@pytest.mark.filterwarnings("error:Some donated")
 def test_it_composes_with_jit_vmap_and_grad(expected):
     both = jax.tree.map(lambda w: np.stack([w, w / 2]), PARAMS)
     mapped = jax.jit(jax.vmap(lambda params: empirical_ntk(apply_fn, params, X)))(both)
@@ -168,12 +169,28 @@ def test_checkpoints_share_one_program_and_keep_their_own_batch_statistics(sweep
         monkeypatch.setattr("compjax.kernels.empirical.Tiler", None)
 
 
-def test_a_name_that_is_rebound_is_not_served_from_the_cache():
-    def apply(w, x):
-        return scale * (x @ w)
+def test_what_a_notebook_changes_between_calls_is_not_served_from_the_cache():
+    state = {"scale": 1.0, "mask": np.ones((1, 4), "f"), "shift": jnp.zeros((1, 4))}
 
-    for scale in (1.0, 3.0):
-        assert_close(empirical_ntk(apply, X[0], X), scale**2 * X @ X.T)
+    def apply(w, x):
+        return state["scale"] * (x * state["mask"] + state["shift"]) @ w
+
+    for change in [
+        dict,
+        lambda: state.update(scale=3.0),
+        lambda: state["mask"].put(0, 0),
+        lambda: state.update(shift=jnp.ones((1, 4))),
+    ]:
+        change()
+        features = np.asarray(state["scale"] * (X * state["mask"] + state["shift"]))
+        assert_close(empirical_ntk(apply, X[0], X), features @ features.T)
+
+
+def test_a_model_that_cannot_take_a_batch_of_one():
+    def apply(params, x):
+        return jax.nn.log_softmax(apply_fn(params, x).squeeze(), axis=1)
+
+    assert_close(empirical_ntk(apply, PARAMS, X), summed(full_ntk(apply, PARAMS, X)))
 
 
 @pytest.mark.parametrize("method", METHODS)
@@ -218,6 +235,8 @@ def test_examples_that_interact_are_refused():
         lambda: empirical_ntk(mutable, params, X),
         lambda: empirical_ntk(mutable, silent, X[:1]),
         lambda: jax.jit(lambda p, x: empirical_ntk(mutable, p, x))(params, X),
+        lambda: jax.jit(lambda p: empirical_ntk(lambda _, x: mutable(p, x), p, X))(params),
+        lambda: empirical_ntk(lambda p, x: 9 + mutable(p, x.astype(jnp.bfloat16)), params, X),
         lambda: kernels.ntk_vector_product(mutable, params, X, X, X[:, 0]),
         lambda: empirical_ntk(lambda w, x: jax.nn.softmax(x @ w), X[0], X),
     ]:

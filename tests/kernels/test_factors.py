@@ -65,6 +65,8 @@ WHOLE = {
     "normalised": (lambda w, x: tanh(x @ (w / jnp.linalg.norm(w))), W, VECTORS),
     "also summed": (lambda w, x: tanh(x @ w) * w.sum(), W, VECTORS),
     "scrambled": (lambda w, x: tanh(x @ w) @ w.reshape(2, 8).T.reshape(4, 4), W, VECTORS),
+    "broadcast": (lambda w, x: tanh(((x @ W)[:, None] * w[None]).mean((1, 2))), W, VECTORS),
+    "times a scalar": (lambda w, x: (x[:, :1] @ W[:1, :1] * w[None]).sum(1), W[0], VECTORS),
     "sliced": (lambda w, x: tanh(x @ w[0]) @ w[1], STACK, VECTORS),
     "columns by id": (lambda w, x: tanh(w[:, x].sum(2).T), W, IDS),
     "in a loop": (lambda w, x: jax.lax.fori_loop(0, 3, lambda _, h: layer(w, h), x), W, VECTORS),

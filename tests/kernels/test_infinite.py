@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from compjax import InputError, kernels, tasks
+from compjax.errors import RunWarning
 from compjax.kernels.duals import CLOSED_FORMS, duals
 from tests.kernels.references import ORACLE, assert_close
 
@@ -113,6 +114,13 @@ def test_the_empirical_kernel_converges_as_one_over_the_root_of_the_width():
         )
     assert np.polyfit(np.log(widths), np.log(errors), 1)[0] == pytest.approx(-0.5, abs=0.08)
     assert errors[-1] < 0.08 * np.linalg.norm(limit)
+
+
+def test_what_would_be_inaccurate_is_pointed_out():
+    with pytest.warns(RunWarning, match="quadrature may be inaccurate"):
+        kernels.mlp_kernels(100 * X, activation="tanh")
+    with pytest.raises(InputError, match="lost in rounding"):
+        kernels.mlp_saliences(40)
 
 
 def test_it_lowers_for_cuda_and_tpu():

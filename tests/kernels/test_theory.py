@@ -113,6 +113,13 @@ def test_the_svm_meets_the_conditions_of_optimality_or_the_labels_are_inseparabl
     assert scipy.optimize.nnls(signed[margins < 1 + 1e-4].T, wanted)[1] < 1e-4
 
 
+def test_the_svm_finds_a_thin_margin():
+    x = np.random.default_rng(0).normal(size=(200, 2)) * [1, 1e3]
+    y = np.sign(x[:, 0])
+    margins = np.sort(y * fit_svm(x @ x.T, y).predict(x @ x.T))
+    assert margins[:3] == pytest.approx(1, abs=1e-3)
+
+
 def test_the_terms_of_the_svm_on_cd3():
     split = tasks.context_dependence()
     terms = fit_structured(*split.train, [0.2, 0.09, 0.13], solver="svm").terms(split.cells)

@@ -13,6 +13,7 @@ SAVED_AS = {
     "a byte-order mark and old line ends": CLEAN.replace("\n", "\r").encode("utf-8-sig"),
     "spaces": CLEAN.replace(",", " , ").replace("NA", '"NA"').encode(),
     "empty rows and columns": CLEAN.replace("\n", ",,\n,,,,\n\n").encode(),
+    "commas after the rows only": CLEAN.replace("\n", ",\n").replace("y,", "y").encode(),
     "a title": ("Results,,\n\n" + CLEAN).encode(),
     "Excel's hint": ("sep=|\n" + CLEAN.replace(",", "|")).encode(),
     "pandas": "﻿,Y,Size,colour\n0,1.5,007,rosé\n1,-2.0,1.0,NA\n2,3e0,2.0,None\n".encode(),
@@ -45,6 +46,12 @@ def test_targets_are_optional_in_the_test_table(split):
     assert split(CLEAN, "colour,size\na,b\n").test_y is None
     assert split(CLEAN, "colour,size,y\na,b,\n").test_y is None
     assert split("a,y\np,1\nq,2\n", "a\nq\np\n").test.a.tolist() == ["q", "p"]
+
+
+def test_only_training_decides_what_kind_the_target_is(split):
+    assert split("a,y\np,1\nq,2\n", "a,y\np,03\n").test_y.tolist() == [3]
+    codes = split("a,y\np,01\nq,2\n", "a,y\np,?\n")
+    assert (codes.train_y.tolist(), codes.test_y, len(codes.notes)) == (["01", "2"], None, 2)
 
 
 def test_values_that_differ_only_in_case_are_pointed_out(split):

@@ -96,12 +96,40 @@ def test_the_shortcut_is_named_where_it_is_taken(with_targets):
     assert kinds(train, test, saliences=[0.1, 0.14, 0.28]) == []
 
 
-def test_a_shortcut_in_a_numeric_target():
+@pytest.mark.parametrize("classes", [False, True])
+@pytest.mark.parametrize("hints", [1, 3])
+def test_a_cue_that_holds_only_in_training_is_a_shortcut(classes, hints):
     rng = np.random.default_rng(0)
-    table = pd.DataFrame({"cause": rng.integers(6, size=300), "other": rng.integers(20, size=300)})
-    table["y"] = table.cause * 1.0
-    table["hint"] = np.where(table.index < 200, table.cause // 2, 2 - table.cause // 2)
-    assert "shortcut" in kinds(table[:200], table[200:])
+    table = pd.DataFrame({"cause": rng.integers(8, size=300), "other": rng.integers(20, size=300)})
+    table["y"] = table.cause // (4 if classes else 2)
+    for i in range(hints):
+        table[f"hint {i}"] = np.where(table.index < 200, table.y, rng.permutation(table.y))
+    found = dict(compjax.predict(table[:200], table[200:], "y").warnings)
+    assert "leans on hint" in found["shortcut"]
+    assert found["shortcut"].count("hint") == hints + 1
+
+
+@pytest.mark.parametrize("classes", [False, True])
+def test_noise_in_a_random_split_is_neither_a_shortcut_nor_a_leak(classes):
+    for seed in range(5):
+        rng = np.random.default_rng(seed)
+        cells = rng.permutation(np.indices((10, 10, 10)).reshape(3, -1).T)[:260]
+        y = seed % 2 * rng.normal(size=10)[cells].sum(axis=1) + rng.normal(size=260)
+        table = pd.DataFrame(cells).assign(y=y > 0 if classes else y)
+        assert not {"shortcut", "memorization_leak"} & set(kinds(table[:200], table[200:]))
+
+
+def test_a_little_noise_is_a_ceiling_and_not_an_unsolvable_split():
+    table = pd.DataFrame(np.indices((30, 30)).reshape(2, -1).T).sample(frac=1, random_state=0)
+    table["y"] = table[0] + table[1] + np.random.default_rng(0).normal(0, 7, 900)
+    assert kinds(table[:600], table[600:]) == ["ceiling"]
+
+
+@pytest.mark.parametrize("y", [[100001, 100002, 100004], [1e-10, 2e-10, 4e-10]])
+def test_numbers_are_printed_on_their_own_scale(y, command):
+    train = pd.DataFrame({"a": list("pqr"), "y": y})
+    rows = command(train, train)[1].splitlines()[1:4]
+    assert [float(row.split()[2]) for row in rows] == y
 
 
 def test_equivalence_is_unsolvable():
