@@ -3,6 +3,7 @@
 import argparse
 import json
 import math
+import sys
 import textwrap
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -31,9 +32,11 @@ def predict(args: argparse.Namespace) -> None:
     if args.json:
         print(json.dumps(result.to_json(), allow_nan=False))
         return
+    encoding = sys.stdout.encoding or "utf-8"
     for line in _lines(result, args.salience is None, out):
         # A cell is the user's text, and must not steer the terminal.
-        print("".join(c if c.isprintable() else ascii(c)[1:-1] for c in line).rstrip())
+        safe = "".join(c if c.isprintable() else ascii(c)[1:-1] for c in line).rstrip()
+        print(safe.encode(encoding, "backslashreplace").decode(encoding))
 
 
 def _lines(result: workflow.Prediction, default: bool, out: Path | None) -> Iterator[str]:

@@ -1,15 +1,16 @@
-"""Fills a kernel block by block, within a memory budget, from two programs of fixed shapes."""
+"""Fills a kernel block by block, from two programs of fixed shapes."""
 
 import functools
 import math
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple, Protocol
+from typing import Any, Protocol
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from compjax.errors import InputError, gigabytes
+from compjax.errors import InputError
+from compjax.kernels.layout import Layout, Needs, choose_layout
 from compjax.kernels.memory import require_room
 from compjax.kernels.network import Network, is_traced
 from compjax.progress import Display
@@ -17,10 +18,7 @@ from compjax.tasks.rows import count_rows, take_rows
 from compjax.training import jaxprs
 from compjax.training.devices import free_memory
 
-_CPU_BUDGET = 2 * 10**9
-_CPU_SCRATCH = 2**26  # Above this, a call's temporaries are fresh pages, which cost more than it.
 _SILENT_SECONDS = 3
-_FEW_ROWS = 64  # Below this, matrix products are inefficient, so outputs are split up first.
 
 
 class Method(Protocol):
@@ -34,14 +32,6 @@ class Method(Protocol):
 
     def contract(self, left: Any, right: Any) -> list[jax.Array]:
         """Each weight's share of the kernel between two blocks: `(n1, n2)` or `(n1, n2, O, O)`."""
-
-
-class _Layout(NamedTuple):
-    rows: tuple[int, int]  # Of a block, on each side.
-    piece: int  # Rows whose features are computed at once.
-    outputs: int  # That are differentiated at once.
-    held: int  # Blocks of the first side whose features are kept at once.
-    tile: jax.ShapeDtypeStruct
 
 
 class Tiler:
@@ -62,7 +52,7 @@ class Tiler:
         first = jax.jit(functools.partial(method.features, 0))
         self._features = first, first if alike else jax.jit(functools.partial(method.features, -1))
         self._fill = jax.jit(self._filled, static_argnames="mirror", donate_argnames="kernels")
-        self._layouts: dict[Any, _Layout] = {}
+        self._layouts: dict[Any, Layout] = {}
 
     def kernels(
         self, network: Network, x1: Any, x2: Any, memory_gb: float | None, progress: bool
@@ -73,7 +63,10 @@ class Tiler:
         traced = is_traced((network, xs))
         key = counts, memory_gb, traced
         if key not in self._layouts:
-            self._layouts[key] = self._layout(network, xs, memory_gb, traced)
+            needs = functools.partial(self._needs, network, xs)
+            self._layouts[key] = choose_layout(
+                needs, counts, self._outputs, self._full, memory_gb, traced
+            )
         layout = self._layouts[key]
         shape = counts + layout.tile.shape[2:]
         rounds = math.ceil(self._outputs / layout.outputs)
@@ -87,13 +80,13 @@ class Tiler:
         ]
         tiles = math.comb(len(starts[0]) + 1, 2) if x2 is None else math.prod(map(len, starts))
         total: list[jax.Array] = []
+        fill: Any = self._filled if traced else self._fill  # A tracer cannot be donated.
         with Display(
             rounds * tiles, progress and not traced, "Computed", "blocks", _SILENT_SECONDS
         ) as display:
             for outputs in np.arange(rounds * layout.outputs).reshape(rounds, -1):
                 kernels = [jnp.zeros(shape, layout.tile.dtype) for _ in self._parts]
                 for pair in self._pairs(network, xs, outputs, layout, starts, x2 is None):
-                    fill = self._filled if traced else self._fill  # A tracer cannot be donated.
                     kernels, finite = fill(kernels, *pair, mirror=x2 is None)
                     del pair
                     # Waiting for it also keeps later blocks from queueing up in memory.
@@ -108,7 +101,7 @@ class Tiler:
         network: Network,
         xs: tuple[Any, Any],
         outputs: np.ndarray,
-        layout: _Layout,
+        layout: Layout,
         starts: Sequence[Sequence[int]],
         mirror: bool,
     ) -> Iterator[tuple[Any, Any, np.ndarray]]:
@@ -154,44 +147,8 @@ class Tiler:
         finite = jnp.array([jnp.isfinite(tile).all() for tile in tiles]).all()
         return list(map(put, kernels, tiles)), finite
 
-    def _layout(
-        self, network: Network, xs: tuple[Any, Any], memory_gb: float | None, traced: bool
-    ) -> _Layout:
-        """Shrinks the blocks until two of them, and the work on them, fit the budget."""
-        counts, on_cpu = [count_rows(x) for x in xs], jax.default_backend() == "cpu"
-        budget = min(free_memory() // 2, _CPU_BUDGET if on_cpu else math.inf)
-        budget = budget if memory_gb is None else memory_gb * 1e9
-        # A triangle of several blocks saves nearly half. Under `jit` they unroll, so few are best.
-        most = int(np.clip(max(counts) // 4, 256, 1024)) if on_cpu else 4096
-        most, outputs = max(most, max(counts) // 2) if traced else most, self._outputs
-        while True:
-            first, second = (math.ceil(count / math.ceil(count / most)) for count in counts)
-            most = max(first, second)
-            block, making, pairing, tile = self._memory(network, xs, (first, second), outputs)
-            # Where temporaries far outweigh features, as in a ConvNet, pieces are faster too.
-            piece, scratch = most, min(budget / 2, _CPU_SCRATCH if on_cpu else math.inf)
-            if not traced and making > max(scratch, 4 * block):
-                piece = max(1, int(most * scratch / making))
-                making = making * piece // most + 2 * block
-            need = block + max(making, pairing)
-            if need <= budget:
-                held = 1 + int((budget - need) // max(block, 1))
-                return _Layout((first, second), piece, outputs, held, tile)
-            if outputs > 1 and most <= _FEW_ROWS and not self._full:
-                outputs = max(1, int(outputs * budget / need))
-            elif most > 1:
-                most = max(1, int(most * min(0.5, math.sqrt(budget / need))))
-            else:
-                raise InputError(
-                    f"one pair of examples needs about {gigabytes(need)} of memory, but the budget "
-                    f"is {gigabytes(budget)}; raise memory_gb, sum over the outputs, or use the "
-                    "matrix-free ntk_vector_product"
-                )
-
-    def _memory(
-        self, network: Network, xs: tuple[Any, Any], rows: tuple[int, int], outputs: int
-    ) -> tuple[int, int, int, jax.ShapeDtypeStruct]:
-        """Bytes to hold a block's features, to make them, and to pair them; and a tile's shape."""
+    def _needs(self, network: Network, xs: Any, rows: tuple[int, int], outputs: int) -> Needs:
+        """From the traced programs, for blocks of this size."""
         programs = [
             features.trace(network, take_rows(x, slice(count)), np.arange(outputs))
             for features, x, count in zip(self._features, xs, rows, strict=True)
@@ -202,7 +159,7 @@ class Tiler:
         products = [e.outvars[0].aval for e in pairing.eqns if e.primitive.name == "dot_general"]
         pair = jaxprs.tree_bytes((right, products)) + jaxprs.peak_bytes(pairing.jaxpr)
         making = max(jaxprs.peak_bytes(program.jaxpr.jaxpr) for program in programs)
-        return jaxprs.tree_bytes(left), making, pair, tiles[0]
+        return Needs(jaxprs.tree_bytes(left), making, pair, tiles[0])
 
 
 @functools.partial(jax.jit, static_argnums=1)

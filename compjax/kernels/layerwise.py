@@ -20,14 +20,17 @@ from compjax.kernels.factors import Atom, Factorizer, Operand, Read, Term, lined
 from compjax.kernels.jacobians import inner_products
 from compjax.kernels.network import Network
 
-# What multiplying and summing an entry of two Gram matrices costs, in a matrix product's
-# multiply-adds. Measured on a CPU.
+# Roughly what storing, multiplying and summing an entry of two Gram matrices costs, counted in a
+# matrix product's multiply-adds.
 _ELEMENTWISE = 64
 
 
 @dataclasses.dataclass(frozen=True)
 class _Factor:
-    """One side of all of a weight's terms, end to end; or, with `times`, their whole product."""
+    """One side of all of a weight's terms, end to end; or, with `times`, their whole product.
+
+    It `varies` if it depends on which output is differentiated.
+    """
 
     operands: tuple[Operand, ...]
     varies: bool
@@ -105,9 +108,10 @@ class Layerwise:
         ]
 
     def features(self, side: int, network: Network, x: Any, outputs: jax.Array) -> list[jax.Array]:
-        """The factors of a block. Each example's `(G, T, O, F)` is a row, since XLA would copy
-        arrays of more axes into layouts of its own. Ids have no F, and only a factor that varies
-        has an O.
+        """The factors of a block: `(N, G * T * O * F)` each.
+
+        They are flat because XLA copies arrays of more axes into layouts of its own. Ids have no
+        F, and only a factor that varies has an O.
         """
         backward, factors = self._passes[side], self._distinct[side]
         atoms = [atom for factor in factors for atom in factor.atoms]

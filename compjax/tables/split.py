@@ -13,6 +13,7 @@ from compjax.tables.read import Table
 _WHOLE = re.compile(r"(-?(?:0|[1-9]\d*))[.,]00?")  # Three zeros may be thousands.
 _NUMBER = re.compile(r"[+-]?(\d+([.,]\d*)?|[.,]\d+)([eE][+-]?\d+)?", re.ASCII)
 _THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}")
+_NEARLY_A_NUMBER = re.compile(r"\W{0,2}\d[\d.,\s]*\D{0,3}")
 _MISSING = {"na", "n/a", "#n/a", "nan", "null", "none", "inf", "-inf", "infinity", "-", "?"}
 
 
@@ -66,8 +67,11 @@ def table_split(train: Table, test: Table, target: str, classes: bool = False) -
     # By the training table alone, so that the test targets cannot change a prediction.
     known = pd.unique(_labels(train, target))
     numeric = _are_numbers(known, classes)
-    if not numeric and all(map(_NUMBER.fullmatch, known)):
-        notes.append(f"{target} has values with leading zeros, so it was read as classes.")
+    if not numeric and all(map(_NEARLY_A_NUMBER.fullmatch, known)):
+        notes.append(
+            f"{target} was read as classes, such as {known[0]!r}. If it holds numbers, write them "
+            "without units, separators or leading zeros."
+        )
     given = pd.unique(cells[target]) if target in cells else [""]
     unlabelled = len(given) == 1 and given[0] not in known and not _NUMBER.fullmatch(given[0])
     if unlabelled and given[0]:

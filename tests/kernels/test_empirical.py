@@ -98,7 +98,7 @@ def test_a_small_budget_means_more_blocks_and_the_same_kernel(options, expected,
 
 
 def test_features_may_be_made_in_pieces(monkeypatch):
-    monkeypatch.setattr(blocks, "_CPU_SCRATCH", 3000)
+    monkeypatch.setattr("compjax.kernels.layout._CPU_SCRATCH", 3000)
     joined, join = [], blocks._joined
     monkeypatch.setattr(blocks, "_joined", lambda parts, n: joined.append(n) or join(parts, n))
 

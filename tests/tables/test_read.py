@@ -54,6 +54,10 @@ def test_only_training_decides_what_kind_the_target_is(split):
     assert (codes.train_y.tolist(), codes.test_y, len(codes.notes)) == (["01", "2"], None, 2)
 
 
+def test_numbers_with_units_are_classes_only_with_a_note(split):
+    assert "read as classes, such as '$1.5'" in split("a,y\np,$1.5\nq,20 kg\n", "a\np\n").notes[0]
+
+
 def test_values_that_differ_only_in_case_are_pointed_out(split):
     assert "'NA' and 'na'" in split(CLEAN, CLEAN.replace("NA", "na")).notes[0]
 
