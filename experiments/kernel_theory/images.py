@@ -134,7 +134,8 @@ def _figure(name: str, table: pd.DataFrame) -> Figure:
 
     for ax, (task, metric, xlabel, title, ylabel) in zip(axes, panels, strict=False):
         own = table[table.task == task]
-        lines = {"seen cells": spread(own[own.distance == 0], "variant", f"id_{metric}")}
+        seen = "seen cells, 0 apart" if distances[1:] else "seen cells"
+        lines = {seen: spread(own[own.distance == 0], "variant", f"id_{metric}")}
         for d in distances:
             label = f"new cells, {d} apart" if distances[1:] else "new cells"
             lines[label] = spread(own[own.distance == d], "variant", f"ood_{metric}")
