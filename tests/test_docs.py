@@ -35,6 +35,7 @@ def test_notebooks_run_and_draw(path, tmp_path):
     assert any("image/png" in output.get("data", {}) for output in outputs)
 
 
+@pytest.mark.slow
 def test_the_example_config_runs_with_an_axis_of_its_own(tmp_path):
     overrides = ["--config.train.steps=3", "--config.grid.axes.model.width=4,6"]
     assert (

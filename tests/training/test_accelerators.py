@@ -56,6 +56,7 @@ SLOW = (
     "transformer_tagger",
     "transformer_seq2seq",
     "edge_seq2seq",
+    "universal_seq2seq",
     "resnet",
     "vit",
 )
@@ -118,6 +119,7 @@ def test_the_chosen_chunk_fills_a_stated_budget_but_stays_inside():
     assert budget / 3 < used <= budget
 
 
+@pytest.mark.slow
 def test_temporaries_follow_the_chunk_and_not_the_steps_or_the_data():
     def temporaries(chunk, **settings):
         small = {"model.name": "mlp", "model.width": 16}

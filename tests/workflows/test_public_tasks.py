@@ -30,9 +30,8 @@ def medians(tmp_path, task, model, data, **settings):
     return run, run.results.median(numeric_only=True)
 
 
-@pytest.mark.parametrize(
-    "model", ["universal_seq2seq", pytest.param("edge_seq2seq", marks=pytest.mark.slow)]
-)
+@pytest.mark.slow
+@pytest.mark.parametrize("model", ["universal_seq2seq", "edge_seq2seq"])
 def test_cfq_is_learnt_and_decoded(model, tmp_path):
     data = stand_ins.write_cfq(tmp_path / "cfq", packed=True)
     settings = {"task.validation_rows": 0, "train.checkpoint_every": 1500}
@@ -53,6 +52,7 @@ def test_cfq_is_learnt_and_decoded(model, tmp_path):
     ).accuracy.tolist()
 
 
+@pytest.mark.slow
 def test_cfq_trees_are_learnt(tmp_path):
     data, settings = stand_ins.write_cfq(tmp_path / "cfq"), {"task.validation_rows": 2}
     _, found = medians(tmp_path, "cfq_dependencies", "transformer_tagger", data, **settings)
@@ -71,6 +71,7 @@ def test_cogs_reports_its_cases_and_unseen_words(tmp_path, capsys):
     assert "emu (1)" in run.write_report().read_text()
 
 
+@pytest.mark.slow
 def test_a_clutrr_run_has_bare_columns_and_a_report_that_needs_no_data(tmp_path, no_compiling):
     for name in ("db9b8f04", "089907f8"):
         data = stand_ins.write_clutrr(tmp_path / "data", name=name)

@@ -86,7 +86,7 @@ def test_own_code_is_needed_for_functions_but_not_for_tables_or_weights(sweep):
 
 def test_other_axes_make_groups_and_traced_axes_do_not_trace_again(tmp_path, monkeypatch):
     traces, advance = [], Learner.advance
-    monkeypatch.setattr(Learner, "advance", lambda *args: traces.append(1) or advance(*args))
+    monkeypatch.setattr(Learner, "advance", lambda *a, **k: traces.append(1) or advance(*a, **k))
     axes = {"model.hidden": (2, 5), "train.steps": (4, 8)}
     settings = config({"grid.seed": (0, 1, 2), "grid.learning_rate": (0.1, 0.2), "grid.axes": axes})
     settings.execution.update(chunk=1, block=4)
