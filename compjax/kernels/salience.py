@@ -4,6 +4,7 @@ A conjunction's salience is what sharing it, and nothing smaller, adds to two ce
 """
 
 import dataclasses
+import functools
 import math
 from collections.abc import Iterator, Mapping
 from typing import Any, Literal, overload
@@ -79,6 +80,12 @@ class Structure:
         scaled = (similarities - similarities[0]) / (similarities[-1] - similarities[0])
         return cls(len(scaled) - 1, np.append(0, to_saliences(scaled).clip(0)), scaled)
 
+    @functools.cached_property
+    def largest(self) -> int:
+        """The size of the largest conjunctions of some salience."""
+        salient = np.flatnonzero(self.saliences)
+        return int(np.max(np.bitwise_count(salient) if self.by_kind else salient))
+
     def salience(self, kind: Kind) -> float:
         """Of one kind of conjunction."""
         return float(self.saliences[_as_set(kind, self.slots) if self.by_kind else len(kind)])
@@ -89,9 +96,8 @@ class Structure:
 
     def kinds(self) -> Iterator[Kind]:
         """Those of some salience, smallest first."""
-        largest = self.slots if self.by_kind else np.flatnonzero(self.saliences)[-1]
         for kind in conjunctions.all_kinds(self.slots):
-            if len(kind) > largest:
+            if len(kind) > self.largest:
                 return
             if self.salience(kind):
                 yield kind

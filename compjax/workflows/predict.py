@@ -36,8 +36,8 @@ class Prediction:
         targets: `(M,)`, if the test table has them.
         scores: `(M,)`: the prediction itself; for classes, half its lead over the runner-up, so
             that the SVM's margin is 1.
-        terms: `(M, 1 + kinds)`, by the tuple of each kind's columns. Each row sums to its score.
-            `()` is the intercept, and `None` all kinds that are too many to list.
+        terms: `(M,)` for each kind of conjunction, by its columns; they sum to the scores. `()` is
+            the intercept, and `None` all kinds that are too many to list.
         saliences: By size, scaled so that the kernel's diagonal is 1. With over 24 components,
             only the first four of the default ones, since the others are lost in rounding.
         kernel: Where they come from, in words.
@@ -166,10 +166,8 @@ def predict(
     def columns(y: np.ndarray) -> np.ndarray:
         return y[:, None] if classes is None else np.where(y[:, None] == classes, 1.0, -1.0)
 
-    (train_codes, test_codes), y = (
-        conjunctions.encode(split.train, split.test),
-        columns(split.train_y),
-    )
+    train_codes, test_codes = conjunctions.encode(split.train, split.test)
+    y = columns(split.train_y)
     try:
         model = fit_structured(
             train_codes, fitted_columns(y), structure, solver=solver, ridge=ridge
@@ -181,8 +179,7 @@ def predict(
             "solver (--solver regression)"
         ) from error
     truth = None if split.test_y is None else columns(split.test_y)
-    largest = len(names) if saliences is None else int(np.flatnonzero(structure.saliences)[-1])
-    case = Case(names, train_codes, test_codes, y, truth, largest, model)
+    case = Case(names, train_codes, test_codes, y, truth, structure.largest, model)
     prediction = _prediction(case, split, classes, structure, kernel, solver)
     if saliences is None and len(names) > EXACT_SLOTS:
         return dataclasses.replace(prediction, saliences=prediction.saliences[:4])
@@ -196,13 +193,11 @@ def _structure(saliences: Sequence[float] | None, names: Sequence[str]) -> tuple
     )
     if saliences is None:
         words = f"the NTK of an infinitely wide ReLU network with {_DEPTH} hidden layers"
-        return Structure.from_similarities(
-            mlp_similarities(len(names), _DEPTH, "relu", "ntk")
-        ), words
+        similarities = mlp_similarities(len(names), _DEPTH, "relu", "ntk")
+        return Structure.from_similarities(similarities), words
     given = Structure.of(list(saliences), len(names))
-    return Structure.of(
-        given.saliences[1:] / given.similarities[-1], len(names)
-    ), "the given saliences"
+    scaled = given.saliences[1:] / given.similarities[-1]
+    return Structure.of(scaled, len(names)), "the given saliences"
 
 
 def _prediction(
