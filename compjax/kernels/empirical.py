@@ -187,8 +187,9 @@ def _checked(network: Network, x1: Any, x2: Any) -> _Call:
     rows = [row_shapes(x) for x in sides.values()]
     network, outputs = network.traced_on(rows)
     key = _signature(network), *sides
-    for x in () if key in _RECENT else sides.values():
-        check_independence(network, x)
+    if key not in _RECENT:
+        for x in sides.values():
+            check_independence(network, x)
     tilers = _RECENT[key] = _RECENT.pop(key, {})
     for old in list(_RECENT)[:-_KEPT]:
         _RECENT.pop(old, None)

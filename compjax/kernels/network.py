@@ -84,10 +84,8 @@ class Network:
             require(
                 not jnp.iscomplexobj(weight), f"{path} is complex; split it into two real parts"
             )
-        bound = isinstance(apply_fn, Partial) and all(
-            isinstance(leaf, jax.Array | np.ndarray) for leaf in jax.tree.leaves(apply_fn)
-        )
-        apply = apply_fn if bound and isinstance(apply_fn, Partial) else Partial(apply_fn)
+        arrays = all(isinstance(leaf, jax.Array | np.ndarray) for leaf in jax.tree.leaves(apply_fn))
+        apply = apply_fn if isinstance(apply_fn, Partial) and arrays else Partial(apply_fn)
         return cls(
             apply,
             [weight for _, weight in weights],

@@ -52,15 +52,16 @@ class Structure:
             f"to {slots}, but there {'is' if values.size == 1 else 'are'} {values.size}",
         )
         xp: Any = jnp if is_traced(values) else np
+        negative = values.min(initial=0) < -1e-7 * values.max(initial=0)
         if xp is np:
             require(
-                values.size and values.max() > 0 and values.min() >= -1e-7 * values.max(),
+                values.any() and not negative,
                 f"saliences must not be negative, or all 0, but they are {listing(values.round(6))}"
                 "; use 0 for a conjunction that should not count",
             )
             values = values.astype(float).clip(0)
         else:  # No message can come from a trace, so the failure is data.
-            values = jnp.where(values.min() < -1e-7 * values.max(), jnp.nan, values)
+            values = jnp.where(negative, jnp.nan, values)
         if not by_kind:
             values = xp.concatenate([xp.zeros(1), values])
             return cls(slots, values, (_binomials(slots) * values[None]).sum(axis=1))

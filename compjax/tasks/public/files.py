@@ -54,14 +54,12 @@ class PublicFile:
         """
         import pooch  # Slow to import, and most sweeps need no file.
 
+        path = self._local_path(folder)
+        if path is None:
+            return self._download()
         if folder is not None:
-            path = Path(folder).expanduser() / Path(self.path).name
             require(path.is_file(), f"{path} does not exist; task.data must name its folder")
             return path
-        root = data_root()
-        if root is None:
-            return self._download()
-        path = root / self.path
         require(path.is_file(), f"{path} does not exist. {self._remedy(str(path))}")
         with reading(path):
             found = pooch.file_hash(str(path))
@@ -75,10 +73,14 @@ class PublicFile:
 
     def is_absent(self, folder: str | None = None) -> bool:
         """Whether `locate` would look in a local folder, and not find it."""
+        path = self._local_path(folder)
+        return path is not None and not path.is_file()
+
+    def _local_path(self, folder: str | None) -> Path | None:
         if folder is not None:
-            return not (Path(folder).expanduser() / Path(self.path).name).is_file()
+            return Path(folder).expanduser() / Path(self.path).name
         root = data_root()
-        return root is not None and not (root / self.path).is_file()
+        return None if root is None else root / self.path
 
     def _download(self) -> Path:
         import pooch
