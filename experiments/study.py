@@ -142,7 +142,7 @@ def _run(parts: Mapping[str, Part], chosen: Sequence[str], scale: Scale, out: Pa
                 write_file(table, to_csv(part.measure(runs, scale)))
             if not _is_current(table, runs):
                 continue
-            found = pd.read_csv(table)
+            found = pd.read_csv(table, low_memory=False)  # Or a column may mix 2 and "2".
         rows += [_row(name, claim, scale) for claim in part.claims(found, scale)]
         with mpl.rc_context(style.RC):
             pictures = part.pictures(runs) if name in chosen else {}

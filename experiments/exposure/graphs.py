@@ -39,6 +39,10 @@ _TRAINING: dict[Scale, Changes] = {
         "train.batch_size": 256,
     },
 }
+# Direct products need this long to fit their training rows.
+_LONGER: dict[tuple[Scale, str], Changes] = {
+    ("cpu", "multiplication"): {"train.steps": 9000, "eval.every": 9000}
+}
 
 
 def _sweeps(scale: Scale, out: Path) -> dict[str, Sweep]:
@@ -60,6 +64,7 @@ def _sweeps(scale: Scale, out: Path) -> dict[str, Sweep]:
                 {"kind": kind, "trained": trained, "longer": longer, "scratchpad": True} | rows,
                 common | COSINE,
                 _TRAINING[scale],
+                _LONGER.get((scale, kind), {}),
             ),
             lambda config: scratchpad_task(config.problem),
         )
@@ -146,13 +151,11 @@ def _exposure_claims(name: str, problems: pd.DataFrame) -> Iterator[Claim]:
         return
     found = pd.DataFrame(rows)
     measured = f"AUROC {number(found.exposure)}, {len(found)} seeds"
-    yield Claim(claim, measured, bool(found.exposure.min() > 0.5))
-    yield higher(
-        f"{name}: and more so in their own training set than in another like it",
-        found.exposure,
-        found.other,
-        number,
-    )
+    exposed = bool(found.exposure.min() > 0.5)
+    yield Claim(claim, measured, exposed)
+    claim = f"{name}: and more so in their own training set than in another like it"
+    own = higher(claim, found.exposure, found.other, number)
+    yield own._replace(holds=exposed and own.holds)
 
 
 def _comparable(problems: pd.DataFrame) -> pd.Series:
