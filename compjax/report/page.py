@@ -61,7 +61,7 @@ def write_report(
             "curves": [
                 Image.of(curves_figure(panel.of(metrics), names), panel.title)
                 for panel in panels[:_MOST_CURVE_PANELS]
-                if (names := _curve_names(manifest, panel, metrics))
+                if (names := _curve_names(panel, metrics))
             ],
             "monitored": [
                 Image.of(curves_figure(panel.of(metrics), names), panel.title)
@@ -113,9 +113,9 @@ def _monitored_names(metrics: pd.DataFrame) -> list[str]:
     return ([name for name in names if name.count("/") == 1] or names)[:6]
 
 
-def _curve_names(manifest: Manifest, panel: Panel, metrics: pd.DataFrame) -> list[str]:
+def _curve_names(panel: Panel, metrics: pd.DataFrame) -> list[str]:
     """The training loss, then the headline metric on each split that has it."""
-    splits = manifest.groups[manifest.members[panel.members[0]].group].task["rows"]
+    splits = panel.group.task["rows"]
     scores = [panel.phases.id_metric, panel.phases.ood_metric] if panel.phases else []
     scores.append(panel.headline)
     kinds = [s.removeprefix(f"{split}_") for s in scores for split in splits if s.startswith(split)]

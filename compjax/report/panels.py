@@ -6,7 +6,7 @@ from typing import Any
 import pandas as pd
 
 from compjax.errors import require
-from compjax.runs.manifest import Manifest
+from compjax.runs.manifest import GroupRecord, Manifest
 from compjax.tasks import Phases
 
 # γ and λ span a panel; every other axis tells panels apart.
@@ -21,14 +21,22 @@ class Panel:
     Attributes:
         title: Its value on each other axis that varies.
         members: Their ids.
-        phases: The task's thresholds, if it has any.
-        headline: The metric to show otherwise.
+        group: What they have in common.
     """
 
     title: str
     members: list[int]
-    phases: Phases | None
-    headline: str
+    group: GroupRecord
+
+    @property
+    def phases(self) -> Phases | None:
+        """The task's thresholds, if it has any."""
+        return self.group.phases
+
+    @property
+    def headline(self) -> str:
+        """The metric to show otherwise."""
+        return self.group.task["headline"]
 
     def of(self, table: pd.DataFrame) -> pd.DataFrame:
         """The panel's rows of the results or the metrics."""
@@ -49,7 +57,7 @@ def split_panels(manifest: Manifest) -> list[Panel]:
     for key, ids in sorted(members.items(), key=lambda item: [rank[pair] for pair in item[0]]):
         group = manifest.groups[manifest.members[ids[0]].group]
         title = "; ".join(f"{axis} = {value}" for axis, value in key if (axis, value) not in common)
-        panels.append(Panel(title, ids, group.phases, group.task["headline"]))
+        panels.append(Panel(title, ids, group))
     return panels
 
 

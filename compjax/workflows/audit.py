@@ -13,7 +13,6 @@ from compjax.exposure.success import records
 from compjax.report.panels import Panel, classes_of, label, split_panels
 from compjax.runs.exposure import save_exposure
 from compjax.runs.files import require_writable
-from compjax.runs.manifest import GroupRecord
 from compjax.runs.predictions import read_predictions
 from compjax.workflows.run import Run, load_run
 
@@ -64,19 +63,19 @@ def audit_run(
         require_writable(run.path, "use --out and --report, or save=False")
     by_task: dict[str, list[Panel]] = {}
     for panel in split_panels(run.manifest):
-        by_task.setdefault(_record(run, panel).task["fingerprint"], []).append(panel)
+        by_task.setdefault(panel.group.task["fingerprint"], []).append(panel)
 
     audits: list[dict[str, Any]] = []
     tables = []
     for panels in by_task.values():
         task = run.member(panels[0].members[0]).task
         require(
-            task.fingerprint == _record(run, panels[0]).task["fingerprint"],
+            task.fingerprint == panels[0].group.task["fingerprint"],
             "the task's data is not what this run trained on; give the task that it did",
         )
         held_out = [name for name in task.splits if name != "train"]
         require(splits or held_out, "this task has no split but train; there is nothing to audit")
-        values = [_record(run, panel).values for panel in panels]
+        values = [panel.group.values for panel in panels]
         own = [f"{k} = {label(v)}" for k, v in values[0].items() if all(x[k] == v for x in values)]
         for split in [splits] if isinstance(splits, str) else splits or held_out:
             found = audit_task(task, split, view=view, max_order=max_order)
@@ -100,10 +99,10 @@ def join_by_position(
     """An audit of files as JSON, and its queries, with the scores of a run on the same rows."""
     size, panels = len(found.queries), split_panels(run.manifest)
     require(
-        len({_record(run, panel).task["fingerprint"] for panel in panels}) == 1,
+        len({panel.group.task["fingerprint"] for panel in panels}) == 1,
         f"{run.path} has several tasks; audit them all with `compjax audit {run.path}`",
     )
-    sizes = _record(run, panels[0]).task["rows"]
+    sizes = panels[0].group.task["rows"]
     if split is not None and split not in sizes:
         raise unknown("split", split, sizes)
     fitting = [name for name, rows in sizes.items() if rows == size and split in (None, name)]
@@ -114,10 +113,6 @@ def join_by_position(
         + ("name the one that holds them (--split)" if fitting else "give the same rows to both"),
     )
     return _join(found, run, panels, fitting[0], metric)
-
-
-def _record(run: Run, panel: Panel) -> GroupRecord:
-    return run.manifest.groups[run.manifest.members[panel.members[0]].group]
 
 
 def _join(

@@ -63,7 +63,7 @@ def test_curves_are_medians():
 
 def test_accuracy_against_length_has_a_line_per_panel():
     table = RESULTS[:3].assign(ood_accuracy_k10=[0.1, 0.5, 0.2], ood_accuracy_k9=[1.0, 0.8, 0.6])
-    panels = [Panel("both", [0, 1], None, ""), Panel("last", [2], None, "")]
+    panels = [Panel("both", [0, 1], None), Panel("last", [2], None)]
     lines = lengths_figure(table, panels).axes[0].lines
     np.testing.assert_allclose(lines[0].get_xydata(), [[9, 0.9], [10, 0.3]])
     np.testing.assert_allclose(lines[1].get_xydata(), [[9, 0.6], [10, 0.2]])
