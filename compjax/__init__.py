@@ -18,6 +18,8 @@ if TYPE_CHECKING:
     from compjax.workflows.analyze import analyze
     from compjax.workflows.audit import audit_run
     from compjax.workflows.predict import predict
+    from compjax.workflows.priming import prime
+    from compjax.workflows.retrieval import tune_retriever
     from compjax.workflows.run import Run, load_run
     from compjax.workflows.scrub import scrub
     from compjax.workflows.subnetworks import find_subnetworks
@@ -37,8 +39,10 @@ __all__ = [
     "get_config",
     "load_run",
     "predict",
+    "prime",
     "run_sweep",
     "scrub",
+    "tune_retriever",
     "use_all_cores",
 ]
 
@@ -55,11 +59,24 @@ _HOMES = {
     "get_config": "presets",
     "load_run": "workflows.run",
     "predict": "workflows.predict",
+    "prime": "workflows.priming",
     "run_sweep": "workflows.sweep",
     "scrub": "workflows.scrub",
+    "tune_retriever": "workflows.retrieval",
     "use_all_cores": "training.devices",
 }
-_SUBPACKAGES = ("analysis", "exposure", "kernels", "models", "ops", "report", "tasks")
+_SUBPACKAGES = (
+    "analysis",
+    "exposure",
+    "kernels",
+    "models",
+    "ops",
+    "pretrained",
+    "priming",
+    "report",
+    "retrieval",
+    "tasks",
+)
 
 
 def __getattr__(name: str) -> Any:

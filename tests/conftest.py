@@ -1,3 +1,4 @@
+import functools
 import os
 from pathlib import Path
 
@@ -6,6 +7,8 @@ import jax
 import pytest
 
 import compjax
+from compjax.priming.texts import filler_texts
+from experiments.tiny_checkpoints import write_checkpoint
 from tests.toys import config, lookup_task
 
 # An odd count, so that grids rarely divide evenly.
@@ -59,3 +62,12 @@ def public_data():
     if not os.environ.get("COMPJAX_DATA"):
         pytest.skip("COMPJAX_DATA is not set")
     return Path(os.environ["COMPJAX_DATA"])
+
+
+@pytest.fixture(scope="session")
+def checkpoint(tmp_path_factory):
+    """`checkpoint(kind)`: the folder of a tiny random model. Copy it before changing it."""
+    texts = [*compjax.priming.example_texts().text, *filler_texts("training")]
+    return functools.cache(
+        lambda kind: write_checkpoint(tmp_path_factory.mktemp(kind), kind, texts)
+    )

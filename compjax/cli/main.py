@@ -25,6 +25,8 @@ examples:
                                         what a training set shows of each test row
   compjax predict train.csv test.csv --target y
                                         what kernel theory expects of a split, without training
+  compjax prime texts.csv               which texts would spill a keyword in a language model
+  compjax retrieve cranfield            an encoder's nDCG@10, and what tuning for structure costs
 
 exit status: 0 done, 2 a mistake in the input, 1 a fault, 130 or 143 stopped by a signal"""
 
@@ -65,6 +67,23 @@ examples:
   compjax predict examples/addition_train.csv examples/addition_test.csv --target sum
   compjax predict train.csv test.csv --target y --salience 0.4,0.2 --json"""
 
+_PRIME_EXAMPLES = """\
+TEXTS has the columns text and keyword, and for --train a theme: colour, food, job, place, or one of
+your --prefixes. Without it, 60 built-in texts. It needs: pip install 'compjax[pretrained]'
+
+examples:
+  compjax prime texts.csv                              the predicted risk, without training
+  compjax prime texts.csv --train runs/mine --exposures 20 --topk 0.08
+  compjax prime --model openai-community/gpt2 --train runs/gpt2 --config.grid.seed=0,1,2"""
+
+_RETRIEVE_EXAMPLES = """\
+COLLECTION is a folder in the BEIR layout, or cranfield. It needs: pip install 'compjax[pretrained]'
+
+examples:
+  compjax retrieve cranfield --maxsim                  the encoder as it is, beside BM25
+  compjax retrieve beir/scifact --train runs/mine      tuned with each share of structural negatives
+  compjax retrieve cranfield --train runs/two --layers 2 --config.grid.scalars.share=0,1"""
+
 
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
@@ -83,7 +102,10 @@ def _run(argv: Sequence[str]) -> None:
         parser.print_help()
         return
     args = parser.parse_args(rest)
-    if overrides and (args.command not in ("sweep", "presets") or args.config is None):
+    configured = args.command in ("prime", "retrieve") or (
+        args.command in ("sweep", "presets") and args.config is not None
+    )
+    if overrides and not configured:
         raise unknown("argument", _OVERRIDE + next(iter(overrides)), ["--help"])
 
     if args.command == "audit":
@@ -95,6 +117,11 @@ def _run(argv: Sequence[str]) -> None:
         from compjax.cli.predict import predict
 
         predict(args)
+        return
+    if args.command in ("prime", "retrieve"):
+        from compjax.cli import pretrained
+
+        getattr(pretrained, args.command)(args, overrides)
         return
     from compjax.cli import commands
 
@@ -205,9 +232,33 @@ def _parser() -> argparse.ArgumentParser:
     predict.add_argument("--out", metavar="FILE", help="write every test row's result to a new CSV")
     predict.add_argument("--json", action="store_true", help="print one JSON object instead")
 
+    prime = command("prime", "predict or measure the spill of a text's keyword", _PRIME_EXAMPLES)
+    prime.add_argument("texts", metavar="TEXTS", nargs="?", help="a table of texts and keywords")
+    _model_options(prime, "distilbert/distilgpt2")
+    prime.add_argument("--exposures", type=int, metavar="N", help="of each text (default: 3)")
+    prime.add_argument("--spacing", type=int, metavar="N", help="steps between them (default: 1)")
+    prime.add_argument("--topk", type=float, metavar="SHARE", help="also score ignore-topk")
+    prime.add_argument("--prefixes", metavar="FILE", help="unrelated contexts: prefix and theme")
+
+    retrieve = command("retrieve", "score an encoder on a test collection", _RETRIEVE_EXAMPLES)
+    retrieve.add_argument("collection", metavar="COLLECTION", help="a folder, or cranfield")
+    _model_options(retrieve, "sentence-transformers/all-MiniLM-L6-v2")
+    retrieve.add_argument("--split", default="test", help="of the judgments (default: test)")
+    retrieve.add_argument("--maxsim", action="store_true", help="rank by token states too")
+    retrieve.add_argument("--layers", metavar="N|all", help="top blocks to train (default: 1)")
+    retrieve.add_argument("--triplets", metavar="FILE", help="your own sentences to train on")
+
     presets = command("presets", "list the presets, or print one")
     presets.add_argument("config", metavar="CONFIG", nargs="?", help="a preset, or a Python file")
     return parser
+
+
+def _model_options(parser: argparse.ArgumentParser, default: str) -> None:
+    parser.add_argument("--model", default=default, help=f"a name or folder (default: {default})")
+    parser.add_argument("--max-length", type=int, metavar="N", help="tokens (default: its limit)")
+    parser.add_argument("--out", metavar="FILE", help="write the table to a new CSV")
+    parser.add_argument("--json", action="store_true", help="print one JSON object instead")
+    parser.add_argument("--train", metavar="DIR", help="fine-tune it too, in this run folder")
 
 
 def _list_of(convert: Callable[[str], Any], what: str) -> Callable[[str], list[Any]]:

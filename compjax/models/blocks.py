@@ -13,7 +13,7 @@ import jax.numpy as jnp
 from einops import rearrange
 
 from compjax.models.activations import ACTIVATIONS, Activation
-from compjax.models.parts import Bias, linear, norm
+from compjax.models.parts import EPSILON, Bias, linear, norm
 from compjax.models.sites import Site
 from compjax.models.stack import Cache
 
@@ -108,6 +108,7 @@ class Block(nn.Module):
     bias: Bias | None
     dropout: float
     train: bool
+    epsilon: float = EPSILON
 
     @nn.compact
     def __call__(
@@ -129,8 +130,9 @@ class Block(nn.Module):
             name: str, h: jax.Array, branch: Callable[[jax.Array], jax.Array]
         ) -> jax.Array:
             if self.layout == "post":
-                return norm(h[:, queries] + drop(branch(h)), f"{name}_norm")
-            return h[:, queries] + drop(branch(norm_of(self.layout, h, f"{name}_norm")))
+                return norm(h[:, queries] + drop(branch(h)), f"{name}_norm", self.epsilon)
+            normed = norm_of(self.layout, h, f"{name}_norm", self.epsilon)
+            return h[:, queries] + drop(branch(normed))
 
         raw = self.layout == "pre_query"
         h = residual(
@@ -143,6 +145,6 @@ class Block(nn.Module):
         return Site(name="output")(residual("mlp", Site(name="middle")(h), mlp))
 
 
-def norm_of(layout: Layout, x: jax.Array, name: str) -> jax.Array:
+def norm_of(layout: Layout, x: jax.Array, name: str, epsilon: float = EPSILON) -> jax.Array:
     """A layout's own kind of norm."""
-    return nn.RMSNorm(name=name)(x) if layout == "t5" else norm(x, name)
+    return nn.RMSNorm(name=name)(x) if layout == "t5" else norm(x, name, epsilon)

@@ -11,6 +11,7 @@ from compjax.errors import at_least, require
 
 Bias = Literal["zeros", "uniform"]
 
+EPSILON = 1e-5  # Of a layer norm, as in PyTorch.
 PYTORCH_KERNEL = nn.initializers.variance_scaling(1 / 3, "fan_in", "uniform")
 
 
@@ -47,10 +48,12 @@ def linear(
 
 
 class LayerNorm(nn.Module):
-    """`nn.LayerNorm(epsilon=1e-5, use_fast_variance=False)`, with a cheaper gradient.
+    """`nn.LayerNorm(epsilon, use_fast_variance=False)`, with a cheaper gradient.
 
     At large γ the input variance is close to ε, so ε and an exact variance both matter.
     """
+
+    epsilon: float = EPSILON
 
     @nn.compact
     def __call__(self, x: jax.Array) -> jax.Array:
@@ -58,13 +61,13 @@ class LayerNorm(nn.Module):
         bias = self.param("bias", nn.initializers.zeros, x.shape[-1:])
         rows = x.reshape(-1, x.shape[-1])
         rows -= rows.mean(axis=1, keepdims=True)
-        rows *= jax.lax.rsqrt(jnp.square(rows).mean(axis=1, keepdims=True) + 1e-5)
+        rows *= jax.lax.rsqrt(jnp.square(rows).mean(axis=1, keepdims=True) + self.epsilon)
         return (rows * scale[None] + bias[None]).reshape(x.shape)
 
 
-def norm(x: jax.Array, name: str) -> jax.Array:
+def norm(x: jax.Array, name: str, epsilon: float = EPSILON) -> jax.Array:
     """A `LayerNorm` of this name."""
-    return LayerNorm(name=name)(x)
+    return LayerNorm(epsilon, name=name)(x)
 
 
 def xavier(x: jax.Array, features: int, name: str, bias: bool = True) -> jax.Array:

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from ml_collections import ConfigDict
 
 from compjax.errors import unknown
-from compjax.presets import anchor, concepts, edge, syntax
+from compjax.presets import anchor, concepts, edge, syntax, tuning
 from compjax.presets.defaults import default_config
 
 __all__ = ["get_config"]
@@ -23,6 +23,8 @@ PRESETS: dict[str, Callable[[], ConfigDict]] = {
     "cfq": edge.cfq,
     "grammar": syntax.grammar,
 }
+# The configs of functions that bring their own task and model.
+_OF_WORKFLOWS = {"masks": syntax.masks, "priming": tuning.priming, "retrieval": tuning.retrieval}
 
 
 def get_config(name: str | None = None) -> ConfigDict:
@@ -30,15 +32,16 @@ def get_config(name: str | None = None) -> ConfigDict:
 
     Args:
         name: A preset, as `compjax presets` lists them. Without one, the defaults, for your own
-            task and model. `"masks"` is the config of `find_subnetworks`.
+            task and model. `"masks"`, `"priming"` and `"retrieval"` are those of
+            `find_subnetworks`, `prime` and `tune_retriever`.
 
     Raises:
         InputError: If there is no such preset.
     """
     if name is None:
         return default_config()
-    if name == "masks":
-        return syntax.masks()
+    if name in _OF_WORKFLOWS:
+        return _OF_WORKFLOWS[name]()
     if name not in PRESETS:
         raise unknown("preset", name, PRESETS)
     return PRESETS[name]()

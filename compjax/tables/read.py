@@ -10,11 +10,14 @@ import os
 import re
 from collections.abc import Iterator
 from pathlib import Path
+from typing import TypeAlias
 
 import numpy as np
 import pandas as pd
 
 from compjax.errors import InputError, gigabytes, require
+
+Source: TypeAlias = str | os.PathLike[str] | pd.DataFrame
 
 _MOST_BYTES = 10**9
 _DELIMITERS = "\t;,"  # In order of preference: a comma is the likeliest to be part of a cell.
@@ -43,7 +46,7 @@ class Table:
         return f"{self.name}, row {self.cells.index[position]}"
 
 
-def read_table(source: str | os.PathLike[str] | pd.DataFrame, name: str) -> Table:
+def read_table(source: Source, name: str) -> Table:
     """Reads a file with commas, semicolons or tabs, or takes a DataFrame and calls it `name`.
 
     Raises:
