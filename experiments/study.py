@@ -59,6 +59,9 @@ class Part:
         measure: Makes a table from the runs, for work that goes beyond their results. It is saved
             under the part's name, and made again only if the runs have changed.
         pictures: Figures that need the runs themselves, in a part that has a table.
+        work: In place of `measure`, for a part whose own calls fill folders within the study's:
+            from the scale and that folder, the table. It is called only if there is none yet.
+        prepare: Raises now if the part could not run later, as when a model cannot be fetched.
     """
 
     sweeps: Callable[[Scale, Path], Mapping[str, ConfigDict | Sweep]]
@@ -66,10 +69,12 @@ class Part:
     figures: Callable[[Any], Mapping[str, Figure]] = lambda found: {}
     measure: Callable[[Runs, Scale], pd.DataFrame] | None = None
     pictures: Callable[[Runs], Mapping[str, Figure]] = lambda runs: {}
+    work: Callable[[Scale, Path], pd.DataFrame] | None = None
+    prepare: Callable[[Scale], object] = lambda scale: None
 
 
 def no_sweeps(scale: Scale, out: Path) -> Mapping[str, ConfigDict]:
-    """For a part that trains nothing."""
+    """For a part that trains nothing, or only in its `work`."""
     return {}
 
 
@@ -114,6 +119,8 @@ def main(name: str, parts: Mapping[str, Part], argv: Sequence[str] | None = None
 
 def _run(parts: Mapping[str, Part], chosen: Sequence[str], scale: Scale, out: Path) -> None:
     compjax.use_all_cores()
+    for name in chosen:
+        parts[name].prepare(scale)
     _hold_to_scale(out, scale)
     configs = {
         name: {
@@ -135,11 +142,11 @@ def _run(parts: Mapping[str, Part], chosen: Sequence[str], scale: Scale, out: Pa
         if runs is None:
             continue
         found: Any = runs
-        if part.measure:
+        if part.measure or part.work:
             table = out / f"{name}.csv"
             if name in chosen and not _is_current(table, runs):
                 print(f"Measuring {name}.", file=sys.stderr)
-                write_file(table, to_csv(part.measure(runs, scale)))
+                write_file(table, to_csv(_table(part, runs, scale, out)))
             if not _is_current(table, runs):
                 continue
             found = pd.read_csv(table, low_memory=False)  # Or a column may mix 2 and "2".
@@ -154,6 +161,13 @@ def _run(parts: Mapping[str, Part], chosen: Sequence[str], scale: Scale, out: Pa
             f"{row['verdict']}: {row['claim']}" + (row["measured"] and f"\n    {row['measured']}")
         )
     print(f"Claims: {out / 'claims.csv'}")
+
+
+def _table(part: Part, runs: Runs, scale: Scale, out: Path) -> pd.DataFrame:
+    if part.work:
+        return part.work(scale, out)
+    assert part.measure
+    return part.measure(runs, scale)
 
 
 def _hold_to_scale(out: Path, scale: Scale) -> None:

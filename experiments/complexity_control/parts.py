@@ -6,6 +6,7 @@ from experiments.complexity_control import (
     mechanisms,
     penalties,
     phases,
+    pretrained,
     retrieval,
     solutions,
     transfer,
@@ -20,4 +21,5 @@ PARTS = {
     "forecast": forecast.PART,
     "experts": experts.PART,
     "retrieval": retrieval.PART,
+    "pretrained": pretrained.PART,
 }

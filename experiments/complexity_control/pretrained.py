@@ -1,0 +1,110 @@
+"""Whether pretrained language models have the low ranks and parallel neurons of phase 3."""
+
+import functools
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+import pandas as pd
+from matplotlib.figure import Figure
+
+from compjax.analysis import condensation, stable_rank, weight_matrices
+from compjax.models.language import GPT2
+from compjax.pretrained import load
+from compjax.pretrained.files import Files
+from compjax.report import style
+from experiments.study import Claim, Part, Scale, no_sweeps, number
+
+_MODELS = ("distilbert/distilgpt2", "openai-community/gpt2")
+_NAMES: dict[Scale, tuple[str, ...]] = {
+    "smoke": (),
+    "cpu": _MODELS,
+    "paper": (*_MODELS, "openai-community/gpt2-medium", "openai-community/gpt2-large"),
+}
+_MEASURES = {"stable_rank": stable_rank, "condensation": condensation}
+_DRAWS = 3
+
+
+def _weights(scale: Scale) -> Iterator[tuple[str, Any]]:
+    if scale == "smoke":
+        model = GPT2(16, 4, 8, 2, 2, 16, "gelu_tanh", 1e-5)
+        yield "random", jax.jit(model.init)(jax.random.key(0), np.zeros((1, 1), int))["params"]
+    for name in _NAMES[scale]:
+        yield name.partition("/")[2], load(name).params
+
+
+@functools.cache
+def _at_random(shape: tuple[int, ...]) -> dict[str, float]:
+    """GPT-2 starts from normal entries, and neither measure depends on their scale."""
+    draws = [np.random.default_rng(seed).standard_normal(shape) for seed in range(_DRAWS)]
+    return {name: np.median(list(map(measure, draws))) for name, measure in _MEASURES.items()}
+
+
+def _work(scale: Scale, out: Path) -> pd.DataFrame:
+    rows = []
+    for model, params in _weights(scale):
+        for path, matrix in weight_matrices(jax.device_get(params), "block_*").items():
+            block, *_, kind, _ = path.split("/")
+            # The same entries in other places: large ones alone could lower a rank.
+            shuffled = np.random.default_rng(0).permutation(matrix.ravel()).reshape(matrix.shape)
+            row = {"model": model, "layer": int(block.removeprefix("block_"))}
+            row["matrix"] = f"MLP {kind}" if "/mlp/" in path else kind
+            for name, measure in _MEASURES.items():
+                row |= {name: measure(matrix), f"{name}_shuffled": measure(shuffled)}
+                row[f"{name}_random"] = _at_random(matrix.shape)[name]
+            rows.append(row)
+    return pd.DataFrame(rows)
+
+
+def _claims(table: pd.DataFrame, scale: Scale) -> Iterator[Claim]:
+    for model, own in table.groupby("model", sort=False):
+        controls = own[["stable_rank_random", "stable_rank_shuffled"]]
+        lower = own.stable_rank < controls.min(axis=1)
+        yield Claim(
+            f"Pretrained, {model}: every block matrix has a lower stable rank than at random, and "
+            "than its entries shuffled",
+            f"{lower.sum()} of {len(own)}; over random "
+            f"{number(own.stable_rank / own.stable_rank_random)}, shuffled "
+            f"{number(own.stable_rank_shuffled / own.stable_rank_random)}",
+            bool(lower.all()),
+        )
+        controls = own[["condensation_random", "condensation_shuffled"]]
+        higher = own.condensation > controls.max(axis=1)
+        yield Claim(
+            f"Pretrained, {model}: and is more condensed than either",
+            f"{higher.sum()} of {len(own)}; {number(own.condensation)}, and the controls at most "
+            f"{controls.max(axis=None):.3f}",
+            bool(higher.all()),
+        )
+
+
+def _figures(table: pd.DataFrame) -> dict[str, Figure]:
+    models = table.groupby("model", sort=False)
+    figure = Figure((4.8 * len(models), 5.8), layout="constrained")
+    grid = figure.subplots(2, len(models), sharey="row", sharex="col", squeeze=False)
+    for (ranks, condensed), (model, own) in zip(grid.T, models, strict=True):
+        kinds = own.groupby("matrix", sort=False)
+        for (kind, rows), color, marker in zip(
+            kinds, style.shades(len(kinds)), style.MARKERS, strict=False
+        ):
+            look = {"color": color, "marker": marker, "markersize": 4, "label": kind}
+            ranks.plot(rows.layer, rows.stable_rank / rows.stable_rank_random, **look)
+            condensed.plot(rows.layer, rows.condensation, **look)
+        for ax, level in ((ranks, 1), (condensed, 0)):
+            ax.axhline(level, color="grey", ls=":", label="random initialisation")
+        ranks.set(title=model, ylim=(0, 1.05))
+        condensed.set(xlabel="block", xticks=own.layer.unique()[:: -(-len(own) // 72)])
+    grid[0, 0].set_ylabel("stable rank, over that at random")
+    grid[1, 0].set_ylabel("condensation")
+    figure.legend(*ranks.get_legend_handles_labels(), loc="outside upper center", ncols=7)
+    return {"pretrained": figure}
+
+
+def _prepare(scale: Scale) -> None:
+    for name in _NAMES[scale]:
+        Files.find(name).weights()
+
+
+PART = Part(no_sweeps, _claims, _figures, work=_work, prepare=_prepare)

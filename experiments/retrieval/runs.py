@@ -1,0 +1,76 @@
+"""The study's calls of `tune_retriever`, at each scale."""
+
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import pandas as pd
+
+import compjax
+from compjax.pretrained.files import Files, require_extra
+from compjax.retrieval import Collection, read_collection, structural_triplets
+from experiments.study import Scale, configure
+from experiments.tiny_checkpoints import write_checkpoint
+
+MODEL = "sentence-transformers/all-MiniLM-L6-v2"
+
+
+class Setting(NamedTuple):
+    """How much is trained, and on how many triplets."""
+
+    layers: int | None
+    triplets: int
+    changes: dict[str, Any]
+
+
+_SMOKE = {
+    "train.steps": 2,
+    "train.batch_size": 4,
+    "grid.seed": (0, 1),
+    "grid.scalars.share": (0, 1),
+}
+_PAPER = {"train.steps": 3375, "train.batch_size": 128}
+SETTINGS: dict[Scale, dict[str, Setting]] = {
+    "smoke": {"top": Setting(1, 16, _SMOKE), "whole": Setting(None, 16, _SMOKE)},
+    "cpu": {
+        "top": Setting(1, 2000, {}),
+        "whole": Setting(None, 2000, {"grid.scalars.share": (0, 1)}),
+    },
+    "paper": {"top": Setting(1, 100_000, _PAPER), "whole": Setting(None, 100_000, _PAPER)},
+}
+
+
+def prepare(scale: Scale) -> None:
+    """Fetches the model and the collection."""
+    require_extra()
+    if scale != "smoke":
+        read_collection("cranfield")
+        Files.find(MODEL).weights()
+
+
+def work(name: str, scale: Scale, out: Path) -> pd.DataFrame:
+    """The scores, each seed's own and the edits of one setting, told apart by `table`."""
+    setting = SETTINGS[scale][name]
+    triplets = structural_triplets(setting.triplets)
+    model: str | Path = MODEL
+    collection: str | Collection = "cranfield"
+    if scale == "smoke":
+        model = write_checkpoint(out / "model", "bert", triplets.to_numpy().ravel())
+        ids = triplets.index.astype(str)
+        documents = dict(zip(ids, triplets.anchor, strict=True))
+        queries = dict(zip("q" + ids, triplets.paraphrase, strict=True))
+        collection = Collection(documents, queries, {f"q{i}": {i: 1} for i in ids})
+    found = compjax.tune_retriever(
+        model,
+        collection,
+        out / name,
+        layers=setting.layers,
+        triplets=triplets,
+        test_triplets=triplets if scale == "smoke" else None,
+        maxsim=True,
+        config=configure("retrieval", setting.changes),
+    )
+    print(*found.notes, sep="\n")
+    keys = ["system", "share", "seed", "scoring"]
+    seeds = found.queries.groupby(keys, as_index=False, dropna=False).ndcg.mean()
+    tables = {"scores": found.scores, "seeds": seeds, "edits": found.edits}
+    return pd.concat(tables, names=["table", None]).reset_index(0)
