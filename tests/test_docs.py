@@ -9,6 +9,7 @@ import compjax
 from compjax.cli.main import main
 from compjax.presets.defaults import default_fields
 from compjax.presets.fields import flatten_fields
+from tests.toys import skipping_without_the_hub
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -26,7 +27,8 @@ def test_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     namespace = {"__name__": "__main__"}
     for code in re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL):
-        exec(code, namespace)
+        with skipping_without_the_hub():
+            exec(code, namespace)
     for run in (value for value in namespace.values() if isinstance(value, compjax.Run)):
         assert set(run.results.status) == {"ok"}
 

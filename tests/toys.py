@@ -1,8 +1,11 @@
 """Small tasks and helpers that many tests share."""
 
+import contextlib
+
 import jax
 import numpy as np
 import pandas as pd
+import pytest
 
 import compjax
 from compjax.presets.defaults import as_config
@@ -83,3 +86,13 @@ def crash_at(step):
             raise Crash
 
     return callback
+
+
+@contextlib.contextmanager
+def skipping_without_the_hub():
+    try:
+        yield
+    except compjax.InputError as error:
+        if "could not be fetched" not in str(error):
+            raise
+        pytest.skip(str(error))

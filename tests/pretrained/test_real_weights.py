@@ -5,8 +5,9 @@ import numpy as np
 import pytest
 
 import compjax
-from compjax import InputError, analysis
+from compjax import analysis
 from compjax.pretrained import load
+from tests.toys import skipping_without_the_hub
 
 pytestmark = pytest.mark.slow
 
@@ -14,12 +15,8 @@ MINILM = "sentence-transformers/all-MiniLM-L6-v2"
 
 
 def real(name):
-    try:
+    with skipping_without_the_hub():
         return load(name)
-    except InputError as error:
-        if "could not be fetched" not in str(error):
-            raise
-        pytest.skip(str(error))
 
 
 @pytest.mark.parametrize(
