@@ -13,9 +13,17 @@ from compjax.errors import InputError, listing, require, unknown
 from compjax.exposure.data import Data, require_components
 from compjax.exposure.examples import Examples
 from compjax.tables.lines import reading, text_lines
-from compjax.tables.read import Table, read_table
+from compjax.tables.read import read_table
 from compjax.tables.sequences import READERS, guess_format
-from compjax.tables.split import components_of, find_column, labels_of, table_split
+from compjax.tables.split import (
+    components_of,
+    find_column,
+    has_column,
+    labels_of,
+    narrowed,
+    table_split,
+)
+from compjax.tables.table import Table
 
 Source: TypeAlias = str | os.PathLike[str] | pd.DataFrame | Iterable[Collection[Any]]
 
@@ -122,20 +130,16 @@ def _of_lines(train: Any, test: Any, kind: str, options: Options) -> Data:
 
 def _of_tables(train: Table, test: Table, options: Options) -> Data:
     predictions, ignored = options.predictions, list(options.ignore)
-    if isinstance(predictions, str) and (_has(test, predictions) or not Path(predictions).exists()):
+    if isinstance(predictions, str) and (
+        has_column(test, predictions) or not Path(predictions).exists()
+    ):
         column = find_column(test, predictions, "predictions column")
         ignored.append(column)
         predictions = _labels_or_blank(test, column)
-    target = options.target and find_column(train, options.target, "target column")
     require(not (options.text and options.components), "name either text or components, not both")
-    chosen = [
-        find_column(train, name) for name in filter(None, [options.text, *options.components])
-    ]
-    require(target not in chosen, f"{target} is the target, and cannot be an input too")
-    for name in options.ignore:
-        find_column(test if _has(test, name) else train, name, "column to ignore")
-    kept = [*chosen, *filter(None, [target])] if chosen else None
-    train, test = (_narrowed(table, kept, ignored) for table in (train, test))
+    chosen = [options.text] if options.text else options.components
+    train, test = narrowed(train, test, options.target, chosen, ignored)
+    target = options.target and find_column(train, options.target)
 
     targets = None
     if target:
@@ -162,18 +166,6 @@ def _of_text(train: pd.DataFrame, test: pd.DataFrame, targets: Any, options: Opt
     outputs = [text.split() for text in targets] if words else None
     data = Data.of_tokens(first, second, outputs, not options.unordered)
     return dataclasses.replace(data, shown=test, targets=data.targets if words else targets)
-
-
-def _has(table: Table, name: str) -> bool:
-    return name.strip().casefold() in map(str.casefold, table.cells.columns)
-
-
-def _narrowed(table: Table, kept: Sequence[str] | None, ignored: Sequence[str]) -> Table:
-    def among(name: str, names: Sequence[str]) -> bool:
-        return name.casefold() in (other.strip().casefold() for other in names)
-
-    columns = [c for c in table.cells if (kept is None or among(c, kept)) and not among(c, ignored)]
-    return dataclasses.replace(table, cells=table.cells[columns])
 
 
 def _labels_or_blank(table: Table, column: str) -> np.ndarray:

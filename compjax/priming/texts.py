@@ -13,8 +13,9 @@ import pandas as pd
 from compjax.errors import InputError, listing, require
 from compjax.models.language import GPT2
 from compjax.pretrained import Pretrained
-from compjax.tables.read import Source, Table, read_table
-from compjax.tables.split import find_column
+from compjax.tables.read import Source, read_table
+from compjax.tables.split import find_column, has_column
+from compjax.tables.table import Table
 
 _DATA = Path(__file__).with_name("data")
 
@@ -64,7 +65,7 @@ def read_texts(lm: Pretrained, source: Source) -> Texts:
     """
     lm.require_kind(GPT2, "priming")
     found = read_table(source, "texts")
-    names = ["text", "keyword"] + ["theme"] * ("theme" in map(str.casefold, found.cells))
+    names = ["text", "keyword"] + ["theme"] * has_column(found, "theme")
     table = found.cells.rename(columns={find_column(found, name): name for name in names})
     pairs = enumerate(zip(table.text, table.keyword, strict=True))
     pieces = zip(
@@ -95,7 +96,7 @@ def read_prefixes(texts: Texts, source: Source | None) -> list[list[str]]:
     found = read_table(_DATA / "prefixes.csv" if source is None else source, "prefixes")
     prefixes = found.cells[find_column(found, "prefix")]
     require(prefixes.all(), f"{found.at((prefixes == '').argmax())} is empty; give it a prefix")
-    if "theme" not in map(str.casefold, found.cells):
+    if not has_column(found, "theme"):
         return [prefixes.tolist()] * len(texts.ids)
     by_theme = prefixes.groupby(found.cells[find_column(found, "theme")].str.casefold()).agg(list)
     remedy = f"one of {listing(by_theme.index)}, or give prefixes of your own"

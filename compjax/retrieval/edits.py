@@ -11,7 +11,7 @@ import pandas as pd
 
 from compjax.errors import require, unknown
 from compjax.tables.read import Source, read_table
-from compjax.tables.split import find_column
+from compjax.tables.split import find_column, has_column
 
 TEXTS = ("anchor", "paraphrase", "edit", "unrelated")
 
@@ -96,7 +96,7 @@ def structural_triplets(
 def read_triplets(source: Source, name: str) -> pd.DataFrame:
     """A user's table with those columns. Without a `kind`, all are of one."""
     table = read_table(source, name)
-    has_kinds = "kind" in map(str.casefold, table.cells)
+    has_kinds = has_column(table, "kind")
     columns = {key: table.cells[find_column(table, key)] for key in TEXTS + ("kind",) * has_kinds}
     for key, cells in columns.items():
         require(cells.all(), f"{table.at((cells == '').argmax())}: {key} is empty; fill it in")

@@ -2,18 +2,20 @@
 
 import dataclasses
 import re
-from collections.abc import Iterator
+import unicodedata
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 import pandas as pd
 
 from compjax.errors import InputError, listing, require, unknown
-from compjax.tables.read import Table
+from compjax.tables.table import Table
 
 _WHOLE = re.compile(r"(-?(?:0|[1-9]\d*))[.,]00?")  # Three zeros may be thousands.
 _NUMBER = re.compile(r"[+-]?(\d+([.,]\d*)?|[.,]\d+)([eE][+-]?\d+)?", re.ASCII)
 _THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}")
 _NEARLY_A_NUMBER = re.compile(r"\W{0,2}\d[\d.,\s]*\D{0,3}")
+_TRUTHS = {"true", "false"}
 _MISSING = {"na", "n/a", "#n/a", "nan", "null", "none", "inf", "-inf", "infinity", "-", "?"}
 
 
@@ -43,9 +45,44 @@ def find_column(table: Table, name: str, role: str = "column") -> str:
         InputError: If it has no such column.
     """
     for own in table.cells.columns:
-        if own.casefold() == str(name).strip().casefold():
+        if _key(own) == _key(name):
             return own
     raise unknown(f"{role} in {table.name}:", name, table.cells.columns)
+
+
+def has_column(table: Table, name: str) -> bool:
+    """Whatever its case."""
+    return _key(name) in map(_key, table.cells.columns)
+
+
+def narrowed(
+    train: Table, test: Table, target: str | None, chosen: Sequence[str], ignored: Sequence[str]
+) -> tuple[Table, Table]:
+    """Both tables with only the target and any `chosen` columns, and without the `ignored`.
+
+    Raises:
+        InputError: If one of those does not exist, or the target is among them.
+    """
+    kept = [find_column(train, name) for name in chosen]
+    for name in ignored:
+        find_column(test if has_column(test, name) else train, name, "column to ignore")
+    if target:
+        target = find_column(train, target, "target column")
+        require(target not in kept, f"{target} is the target, and cannot be an input too")
+        require(_key(target) not in map(_key, ignored), f"{target} is the target; do not ignore it")
+        kept += [target] * bool(kept)
+
+    def cut(table: Table) -> Table:
+        keys = set(map(_key, kept or table.cells.columns)) - set(map(_key, ignored))
+        return dataclasses.replace(
+            table, cells=table.cells[[c for c in table.cells if _key(c) in keys]]
+        )
+
+    return cut(train), cut(test)
+
+
+def _key(name: object) -> str:
+    return str(name).strip().casefold()
 
 
 def components_of(
@@ -72,7 +109,7 @@ def components_of(
         pd.DataFrame({c: labels_of(t, c) for c in components}, t.cells.index, dtype=object)
         for t in (train, test)
     )
-    notes = _case_notes({name: [first[name], second[name]] for name in components})
+    notes = _lookalikes({name: [first[name], second[name]] for name in components})
     return first, second, list(dict.fromkeys([*train.notes, *test.notes, *notes]))
 
 
@@ -106,15 +143,28 @@ def table_split(train: Table, test: Table, target: str, classes: bool = False) -
     read = _numbers if numeric else labels_of
     targets = [read(table, target) for table in tables[: 1 if unlabelled else 2]]
 
-    notes += [] if numeric else _case_notes({target: targets})
+    notes += [] if numeric else _lookalikes({target: targets})
     test_y = None if unlabelled else targets[1]
     return TableSplit(first, second, targets[0], test_y, tuple(notes))
 
 
 def _named_like(train: Table, test: Table) -> Table:
+    """With training's spelling of the columns, and of true and false: formats differ in that."""
     names = {name.casefold(): name for name in train.cells.columns}
     cells = test.cells.rename(columns=lambda name: names.get(name.casefold(), name))
+    for name in cells.columns.intersection(train.cells.columns):
+        if (theirs := _truths(cells[name])) and (ours := _truths(train.cells[name])):
+            cells[name] = cells[name].replace({theirs[k]: ours[k] for k in theirs.keys() & ours})
     return dataclasses.replace(test, cells=cells)
+
+
+def _truths(column: pd.Series) -> dict[str, str]:
+    """If it holds only true and false, each in one spelling: those spellings."""
+    if column.iloc[0].casefold() not in _TRUTHS:
+        return {}
+    distinct = pd.unique(column)
+    found = {text.casefold(): text for text in distinct}
+    return found if found.keys() <= _TRUTHS and len(found) == len(distinct) else {}
 
 
 def labels_of(table: Table, column: str) -> np.ndarray:
@@ -126,11 +176,15 @@ def labels_of(table: Table, column: str) -> np.ndarray:
             "in, or remove the row"
         )
 
+    # Elsewhere a comma among words may be a list's, and before three digits may mark thousands.
+    decimal_commas = table.delimiter == ";" or all(
+        _NUMBER.fullmatch(text) and not _THOUSANDS.fullmatch(text) for text in distinct
+    )
+
     def canonical(text: str) -> str:
         if whole := _WHOLE.fullmatch(text):
             return whole[1]
-        decimal = table.delimiter == ";" and _NUMBER.fullmatch(text)
-        return text.replace(",", ".") if decimal else text
+        return text.replace(",", ".") if decimal_commas and _NUMBER.fullmatch(text) else text
 
     return np.array([canonical(text) for text in distinct], object)[codes]
 
@@ -165,10 +219,20 @@ def _numbers(table: Table, column: str) -> np.ndarray:
     return values
 
 
-def _case_notes(columns: dict[str, list[np.ndarray]]) -> Iterator[str]:
+def _lookalikes(columns: dict[str, list[np.ndarray]]) -> Iterator[str]:
+    """Notes on labels that differ only in case, or are one number written in two ways."""
+
+    def gist(text: str) -> str | float:
+        short = len(text) < 16 and _NUMBER.fullmatch(text)
+        return (
+            float(text.replace(",", "."))
+            if short
+            else unicodedata.normalize("NFKC", text).casefold()
+        )
+
     for name, parts in columns.items():
-        first: dict[str, str] = {}
+        first: dict[str | float, str] = {}
         for text in dict.fromkeys(text for part in parts for text in pd.unique(part)):
-            if (other := first.setdefault(text.casefold(), text)) != text:
+            if (other := first.setdefault(gist(text), text)) != text:
                 yield f"{name} has both {other!r} and {text!r}, which count as different values."
                 break

@@ -11,6 +11,7 @@ SAVED_AS = {
     "semicolons and decimal commas": CLEAN.replace(",", ";").replace(".", ",").encode("cp1252"),
     "tabs in UTF-16": CLEAN.replace(",", "\t").replace("\n", "\r\n").encode("utf-16"),
     "a byte-order mark and old line ends": CLEAN.replace("\n", "\r").encode("utf-8-sig"),
+    "UTF-16 without a mark": CLEAN.encode("utf-16-be"),
     "spaces": CLEAN.replace(",", " , ").replace("NA", '"NA"').encode(),
     "empty rows and columns": CLEAN.replace("\n", ",,\n,,,,\n\n").encode(),
     "commas after the rows only": CLEAN.replace("\n", ",\n").replace("y,", "y").encode(),
@@ -62,6 +63,21 @@ def test_values_that_differ_only_in_case_are_pointed_out(split):
     assert "'NA' and 'na'" in split(CLEAN, CLEAN.replace("NA", "na")).notes[0]
 
 
+def test_one_number_written_in_two_ways_is_pointed_out(split):
+    assert "'007' and '7'" in split(CLEAN, CLEAN.replace("007", "7")).notes[0]
+
+
+def test_decimal_commas_and_truth_values_match_across_files(split):
+    found = split("a,b,y\n0.5,True,false\n2,False,true\n", 'a,b,y\n"0,5",TRUE,FALSE\n')
+    assert (found.test.iloc[0].tolist(), list(found.test_y)) == (["0.5", "True"], ["false"])
+    assert split("a,y\n1,1\n", 'a,y\n"1,2",1\nx,2\n').test.a.tolist() == ["1,2", "x"]
+
+
+def test_spaces_inside_quotes_are_kept(split):
+    found = split(CLEAN, 'colour,size\n"say ""a"" , b" ,5" \n')
+    assert found.test.iloc[0].tolist() == ['say "a" , b', '5"']
+
+
 def test_a_word_among_numbers_can_be_made_a_class(split):
     assert split(CLEAN + "a,b,many\n", classes=True).train_y.tolist() == ["1.5", "-2", "3", "many"]
 
@@ -79,7 +95,8 @@ def test_a_data_frame_is_read_like_its_file():
     [
         ("", "is empty"),
         ("colour,size,y\n", "no rows below its header"),
-        (b"PK\x03\x04...", "save it as CSV"),
+        (b"PK\x03\x04...", "truncated, damaged or no xlsx workbook"),
+        (b"\xd0\xcf\x11\xe0...", "old Excel file.* save it as CSV"),
         (CLEAN + "a,b,c,d\n", "row 5 has 4 cells"),
         (CLEAN + 'a,"b,1\nc,d,2\n', "row 5 has a stray or unclosed quote"),
         (CLEAN + "\na,,1\n", "row 6: size is empty"),

@@ -1,0 +1,120 @@
+"""A user's table as text, whatever it was read from, and the tidying that all formats share."""
+
+import collections
+import dataclasses
+import itertools
+import re
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+import pandas as pd
+
+from compjax.errors import gigabytes, require
+
+MOST_BYTES, MOST_CELLS = 10**9, 2 * 10**8
+SAMPLE_ROWS, _MOST_TITLE_ROWS = 200, 5
+
+Rows = dict[int, list[str]]  # Those that are not blank, by the number that a spreadsheet shows.
+
+
+@dataclasses.dataclass(frozen=True)
+class Table:
+    """Text cells without surrounding spaces. An empty one is `""`.
+
+    Attributes:
+        name: For messages.
+        cells: Indexed by the row numbers that the user sees.
+        delimiter: Of a text file.
+        notes: What was left out in reading it.
+    """
+
+    name: str
+    cells: pd.DataFrame
+    delimiter: str = ","
+    notes: tuple[str, ...] = ()
+
+    def at(self, position: int) -> str:
+        """A row, in words."""
+        return f"{self.name}, row {self.cells.index[position]}"
+
+
+def require_size(name: object, size: int, unpacked: bool = False) -> None:
+    """Raises `InputError` if so many bytes are over the limit."""
+    require(
+        size <= MOST_BYTES,
+        f"{name} {'unpacks to' if unpacked else 'has'} {gigabytes(size)}, over the limit of "
+        f"{gigabytes(MOST_BYTES)}; sample it",
+    )
+
+
+def common_width(rows: Iterable[Sequence[str]]) -> tuple[int, int]:
+    """The commonest count of cells above 1 among the first rows, and how many rows have it."""
+    sample = itertools.islice(rows, SAMPLE_ROWS)
+    filled = ([i for i, cell in enumerate(row, 1) if cell] for row in sample)
+    widths = collections.Counter(columns[-1] for columns in filled if len(columns) > 1)
+    return widths.most_common(1)[0] if widths else (1, 0)
+
+
+def of_rows(name: str, rows: Rows, remedy: str) -> Table:
+    """Finds the header, below any title. `remedy` is for a row that is longer than it."""
+    require(rows, f"{name} is empty; it needs a header and some rows")
+    width = common_width(rows.values())[0]
+    headers = (n for n, row in rows.items() if len(row) >= width and sum(map(bool, row)) > 1)
+    first = next(headers, min(rows))
+    above = list(itertools.takewhile(lambda n: n < first, rows))
+    first, above = (first, above) if len(above) <= _MOST_TITLE_ROWS else (above[0], [])
+    header = rows.pop(first)
+    for number in above:
+        del rows[number]
+    for number, row in rows.items():
+        if len(row) != len(header):
+            require(
+                not "".join(row[len(header) :]).strip(),
+                f"{name}, row {number} has {len(row)} cells, but the header has {len(header)}; "
+                + remedy,
+            )
+            rows[number] = [*row, *[""] * len(header)][: len(header)]
+    cells = pd.DataFrame(list(rows.values()), list(rows), header, dtype=object)
+    notes = [f"{name}: what stands above row {first} was taken for a title."] if above else []
+    return Table(name, cells, notes=tuple(notes))
+
+
+def of_frame(name: str, frame: pd.DataFrame) -> Table:
+    """Each value as it would be written; a missing one is empty."""
+    columns = {i: _as_text(column) for i, (_, column) in enumerate(frame.items())}
+    text = pd.DataFrame(columns, frame.index, dtype=object)
+    return Table(name, text.set_axis(frame.columns.map(str), axis=1))
+
+
+def _as_text(column: pd.Series) -> np.ndarray:
+    if column.dtype == object:  # It may hold lists, or 1 beside True.
+        column = column.astype(str).mask(column.isna())
+    codes, distinct = pd.factorize(column)  # So that a million cells share a few strings.
+    return np.array([*pd.Series(distinct).astype(str), ""], object)[codes]
+
+
+def tidied(table: Table) -> Table:
+    """Without spaces around cells, empty columns that have no name, or an index from pandas."""
+    require(len(table.cells), f"{table.name} has no rows below its header; add some")
+    columns: dict[str, np.ndarray] = {}
+    notes, taken = list(table.notes), set()
+    for position, (title, column) in enumerate(table.cells.items()):
+        codes, distinct = pd.factorize(column)
+        texts, name = np.array([cell.strip() for cell in distinct], object), title.strip()
+        unnamed = not name or re.fullmatch(r"Unnamed: \d+(\.\d+)?", name)
+        if unnamed and not texts.any():
+            continue
+        if unnamed and not columns and _are_row_numbers(texts, len(codes)):
+            notes.append(f"{table.name}: an unnamed column of row numbers was left out.")
+            continue
+        require(name, f"column {position + 1} of {table.name} has no name; name it, or remove it")
+        require(name.casefold() not in taken, f"{table.name} has two columns {name!r}; rename one")
+        taken.add(name.casefold())
+        columns[name] = texts[codes]
+    cells = pd.DataFrame(columns, table.cells.index, dtype=object)
+    return dataclasses.replace(table, cells=cells, notes=tuple(dict.fromkeys(notes)))
+
+
+def _are_row_numbers(distinct: np.ndarray, rows: int) -> bool:
+    # After `concat`, pandas repeats some; a component's few values would repeat far more.
+    return all(map(str.isdigit, distinct)) and len(distinct) >= rows / 2
