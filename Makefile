@@ -12,7 +12,7 @@ test: $(VENV)/.dev
 	$(BIN)/pytest -n 2 --dist loadfile
 
 test-slow: $(VENV)/.dev $(VENV)/.bench
-	$(BIN)/pytest -m slow
+	$(BIN)/pytest -m slow -n 2 --dist loadfile
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .
@@ -29,6 +29,7 @@ bench: $(VENV)/.bench
 	$(BIN)/python -m experiments.benchmarks.analysis_scale
 	$(BIN)/python -m experiments.benchmarks.scrubbing_scale
 	$(BIN)/python -m experiments.benchmarks.audit_scale
+	$(BIN)/python -m experiments.benchmarks.diagnose_speed
 
 $(BIN)/pip:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "compjax needs Python 3.11 or newer; try: make PYTHON=python3.11")'

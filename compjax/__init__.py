@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from compjax.training.devices import use_all_cores
     from compjax.workflows.analyze import analyze
     from compjax.workflows.audit import audit_run
+    from compjax.workflows.diagnose import diagnose
     from compjax.workflows.predict import predict
     from compjax.workflows.priming import prime
     from compjax.workflows.retrieval import tune_retriever
@@ -35,6 +36,7 @@ __all__ = [
     "analyze",
     "audit",
     "audit_run",
+    "diagnose",
     "find_subnetworks",
     "get_config",
     "load_run",
@@ -55,6 +57,7 @@ _HOMES = {
     "analyze": "workflows.analyze",
     "audit": "exposure",
     "audit_run": "workflows.audit",
+    "diagnose": "workflows.diagnose",
     "find_subnetworks": "workflows.subnetworks",
     "get_config": "presets",
     "load_run": "workflows.run",

@@ -16,6 +16,8 @@ _OVERRIDE = "--config."
 
 _EXAMPLES = """\
 examples:
+  compjax diagnose train.csv test.csv --target y
+                                        will a network generalise on this split, and if not, why?
   compjax sweep anchor                  train 18 small Transformers, draw their phase diagram
   compjax sweep my_config.py            the same for your own model and data
   compjax presets anchor                print every field of a preset
@@ -29,6 +31,15 @@ examples:
   compjax retrieve cranfield            an encoder's nDCG@10, and what tuning for structure costs
 
 exit status: 0 done, 2 a mistake in the input, 1 a fault, 130 or 143 stopped by a signal"""
+
+_DIAGNOSE_EXAMPLES = """\
+Tables are CSV, TSV, JSON Lines, Parquet or xlsx. Every column but the target is a component, and
+its values are labels. TEST may lack the target. Run the same command again to resume.
+
+examples:
+  compjax diagnose examples/menu_train.csv examples/menu_test.csv --target price
+  compjax diagnose 'data.xlsx#train' 'data.xlsx#test' --target grade --classes --ignore id
+  compjax diagnose train.csv test.csv --target y --config.train.steps=10000"""
 
 _SWEEP_EXAMPLES = """\
 Set any config field with --config.PATH=VALUE; `compjax presets NAME` lists them.
@@ -102,12 +113,17 @@ def _run(argv: Sequence[str]) -> None:
         parser.print_help()
         return
     args = parser.parse_args(rest)
-    configured = args.command in ("prime", "retrieve") or (
+    configured = args.command in ("diagnose", "prime", "retrieve") or (
         args.command in ("sweep", "presets") and args.config is not None
     )
     if overrides and not configured:
         raise unknown("argument", _OVERRIDE + next(iter(overrides)), ["--help"])
 
+    if args.command == "diagnose":
+        from compjax.cli.diagnose import diagnose
+
+        diagnose(args, overrides)
+        return
     if args.command == "audit":
         from compjax.cli.audit import audit
 
@@ -160,6 +176,18 @@ def _parser() -> argparse.ArgumentParser:
             allow_abbrev=False,
         )
 
+    diagnose = command("diagnose", "from two tables to a verdict and a report", _DIAGNOSE_EXAMPLES)
+    diagnose.add_argument("train", metavar="TRAIN", help="a table with a header")
+    diagnose.add_argument("test", metavar="TEST", help="another, with the same components")
+    diagnose.add_argument("--target", metavar="COL", required=True, help="the column to predict")
+    diagnose.add_argument(
+        "--out", metavar="DIR", help="a run folder (default: runs/TEST_diagnosis)"
+    )
+    diagnose.add_argument("--classes", action="store_true", help="the target's numbers are names")
+    _column_options(diagnose)
+    diagnose.add_argument("--json", action="store_true", help="print one JSON object instead")
+    diagnose.add_argument("--quiet", action="store_true", help="show no progress")
+
     sweep = command(
         "sweep", "train a seed × γ × λ grid and draw its phase diagram", _SWEEP_EXAMPLES
     )
@@ -205,8 +233,7 @@ def _parser() -> argparse.ArgumentParser:
         ("--report", "FILE", "write a new HTML page"),
     ]:
         audit.add_argument(flag, metavar=metavar, help=text)
-    for flag, text in [("--components", "use only these columns"), ("--ignore", "leave these out")]:
-        audit.add_argument(flag, type=_words, metavar="COLS", help=text, action="extend")
+    _column_options(audit)
     audit.add_argument("--unordered", action="store_true", help="take a row's tokens as a set")
     audit.add_argument("--order", type=int, default=3, help="the largest conjunctions (default: 3)")
     audit.add_argument("--json", action="store_true", help="print one JSON object instead")
@@ -214,7 +241,7 @@ def _parser() -> argparse.ArgumentParser:
     predict = command(
         "predict", "predict a test table by kernel theory, and warn of traps", _PREDICT_EXAMPLES
     )
-    predict.add_argument("train", metavar="TRAIN", help="a CSV or TSV file with a header")
+    predict.add_argument("train", metavar="TRAIN", help="a table with a header")
     predict.add_argument("test", metavar="TEST", help="another, with the same components")
     predict.add_argument("--target", metavar="COL", required=True, help="the column to predict")
     predict.add_argument(
@@ -251,6 +278,11 @@ def _parser() -> argparse.ArgumentParser:
     presets = command("presets", "list the presets, or print one")
     presets.add_argument("config", metavar="CONFIG", nargs="?", help="a preset, or a Python file")
     return parser
+
+
+def _column_options(parser: argparse.ArgumentParser) -> None:
+    for flag, text in [("--components", "use only these columns"), ("--ignore", "leave these out")]:
+        parser.add_argument(flag, type=_words, metavar="COLS", help=text, action="extend")
 
 
 def _model_options(parser: argparse.ArgumentParser, default: str) -> None:

@@ -14,6 +14,8 @@ from compjax.exposure.measures import measure
 from compjax.exposure.sources import Options, Source, read_split
 from compjax.exposure.success import prediction_scores, records, success_table
 from compjax.exposure.support import MOST_DENSE_ATOMS
+from compjax.tables.html import card
+from compjax.tables.split import TableSplit
 
 if TYPE_CHECKING:
     from compjax.tasks import Task
@@ -68,6 +70,10 @@ class Audit:
         kinds = listing(dict.fromkeys(finding.kind for finding in self.findings)) or "none"
         return f"Audit({len(self.queries):,} test rows; findings: {kinds})"
 
+    def _repr_html_(self) -> str:
+        figures = pd.DataFrame(words.figures(self.summary).items(), columns=["measure", "value"])
+        return card(self.verdict, [f.message for f in self.findings] + self.notes, figures)
+
 
 def audit(
     train: Source,
@@ -86,7 +92,7 @@ def audit(
     """Counts how often training shows each test row's parts, alone and together.
 
     Args:
-        train: A CSV or TSV file or a DataFrame, whose columns are components; a file of SCAN or
+        train: A table's file or a DataFrame, whose columns are components; a file of SCAN or
             COGS; or a list of sentences, of token lists or of sets.
         test: Of the same kind. Columns are matched by name.
         target: The column that is no component. `test` may lack it.
@@ -136,6 +142,11 @@ def audit_task(
 
     _check_order(max_order)
     return _audit(task_data(task, split, view), max_order, intercept)
+
+
+def audit_split(split: TableSplit) -> Audit:
+    """`audit` of two tables that have been read and checked."""
+    return _audit(Data.of_split(split), 3, False)
 
 
 def _check_order(order: int) -> None:

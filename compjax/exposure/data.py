@@ -10,6 +10,7 @@ import pandas as pd
 
 from compjax.errors import InputError
 from compjax.exposure.examples import Examples
+from compjax.tables.split import TableSplit
 
 _ID_NAME = re.compile(r"(?i)(.*[\W_])?(id|idx|index|row|uuid|uid)")
 _DECIMAL = re.compile(r"[+-]?\d*[.,]\d+([eE][+-]?\d+)?|[+-]?\d+[eE]-\d+")
@@ -40,6 +41,14 @@ class Data:
     identities: np.ndarray | None = None
     predictions: np.ndarray | None = None
     notes: Sequence[str] = ()
+
+    @classmethod
+    def of_split(cls, split: TableSplit) -> "Data":
+        """From two tables with a target."""
+        targets = np.concatenate([y for y in (split.train_y, split.test_y) if y is not None])
+        return cls(
+            Examples.of_table(split.train, split.test), len(split.train), split.test, targets
+        )
 
     @classmethod
     def of_tokens(

@@ -69,6 +69,11 @@ class Case:
             return np.zeros(len(self.test), bool)
         return self.truth.max(axis=1) < 0
 
+    @functools.cached_property
+    def shrinkage(self) -> tuple[float, int] | None:
+        """The slope of the new rows' scores against a simpler rule's, and that rule's size."""
+        return _shrinkage(self) if self.novel.any() else None
+
     def losses(self, scores: np.ndarray, targets: np.ndarray) -> np.ndarray:
         """For each row, the squared error; or 1 for a wrong class."""
         if self.classes:
@@ -172,7 +177,7 @@ def _undecided(case: Case) -> Iterator[Finding]:
         )
 
 
-def _leak(case: Case) -> Iterator[Finding]:
+def _shrinkage(case: Case) -> tuple[float, int] | None:
     """Compares the predictions with those of the smallest conjunctions that fit training."""
     slots = len(case.names)
     # A class survives some shrinking, so there only the plainest rule is held against the model.
@@ -181,23 +186,27 @@ def _leak(case: Case) -> Iterator[Finding]:
         kinds = list(itertools.islice(itertools.chain(*sets), _RULE_KINDS + 1))
         weights = sum(numbered(case.train, kind).max() + 1 for kind in kinds)
         if size > 1 and 2 * weights > len(case.train):  # It would fit noise too.
-            return
+            return None
         if (rule := _rule(case, kinds, _RULE_R2)) is not None:
             break
     else:
-        return
+        return None
     expected, found = rule[case.novel], case.scores[case.novel]
     if case.truth is not None:
         errors = [np.linalg.norm(s - case.truth[case.novel]) for s in (expected, found)]
         if errors[0] >= errors[1]:
-            return
+            return None
     small = 1e-6 * case.y.std()
     # Against each other where they vary, since a leak may shift the predictions too.
     varied = expected.std(axis=0).max() > small
     expected, found = (s - (s if varied else case.y).mean(axis=0) for s in (expected, found))
     if np.abs(expected).max() <= small:
-        return
-    slope = (expected * found).sum() / np.square(expected).sum()
+        return None
+    return float((expected * found).sum() / np.square(expected).sum()), size
+
+
+def _leak(case: Case) -> Iterator[Finding]:
+    slope, size = case.shrinkage or (1, 0)
     if slope < _LEAK_SLOPE:
         parts = "single components" if size == 1 else f"conjunctions of up to {size} components"
         outputs = "scores" if case.classes else "predictions"

@@ -6,7 +6,7 @@ from compjax.models.edge_sequence import EdgeSeq2Seq, EdgeTagger
 from compjax.models.gamma import gamma_init
 from compjax.models.graph import EdgeTransformer, RelationTransformer, UpdatingRelationTransformer
 from compjax.models.layers import layer_axes, layer_fan_ins
-from compjax.models.mlp import MLP
+from compjax.models.mlp import MLP, OneHotMLP
 from compjax.models.sites import Site, with_sites
 from compjax.models.token_sequence import (
     TransformerSeq2Seq,
@@ -24,6 +24,7 @@ __all__ = [
     "EdgeSeq2Seq",
     "EdgeTagger",
     "EdgeTransformer",
+    "OneHotMLP",
     "RelationTransformer",
     "ResNet",
     "Site",

@@ -1,9 +1,10 @@
-"""A multilayer perceptron."""
+"""Multilayer perceptrons."""
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
+from compjax.errors import at_least
 from compjax.models.activations import ACTIVATIONS, Activation
 from compjax.models.parts import check_options, symmetric_uniform
 from compjax.models.sites import Site
@@ -61,3 +62,34 @@ class MLP(nn.Module):
         kernel = nn.initializers.variance_scaling(2 * self.init_scale**2, "fan_in", "normal")
         bias = symmetric_uniform(self.init_scale * x.shape[-1] ** -0.5)
         return nn.Dense(features, self.bias, kernel_init=kernel, bias_init=bias, name=name)(x)
+
+
+class OneHotMLP(nn.Module):
+    """A ReLU MLP on the one-hot code of item ids `(B, C)`; its first layer only adds up rows.
+
+    Each column needs ids of its own. Sites: `pre_0`, `hidden_0`, ..., and `output`.
+
+    Attributes:
+        num_outputs: Classes, or regression targets.
+        vocab_size: Items, over all columns.
+        width: Units per hidden layer.
+        depth: Hidden layers.
+    """
+
+    num_outputs: int
+    vocab_size: int
+    width: int = 128
+    depth: int = 2
+
+    def __post_init__(self) -> None:
+        at_least("model", self, width=1, depth=1)
+        super().__post_init__()
+
+    @nn.compact
+    def __call__(self, items_BC: jax.Array) -> jax.Array:
+        rows = nn.Embed(self.vocab_size, self.width, name="tokens")(items_BC)
+        h = rows.reshape(len(rows), -1, self.width).sum(axis=1)
+        for i in range(self.depth):
+            h = nn.Dense(self.width, name=f"layer_{i}")(h) if i else h
+            h = Site(name=f"hidden_{i}")(nn.relu(Site(name=f"pre_{i}")(h)))
+        return Site(name="output")(nn.Dense(self.num_outputs, name="head")(h))

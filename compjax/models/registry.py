@@ -5,7 +5,7 @@ import flax.linen as nn
 from compjax.models.convolutional import ConvNet, ResNet
 from compjax.models.edge_sequence import EdgeSeq2Seq, EdgeTagger
 from compjax.models.graph import EdgeTransformer, RelationTransformer, UpdatingRelationTransformer
-from compjax.models.mlp import MLP
+from compjax.models.mlp import MLP, OneHotMLP
 from compjax.models.token_sequence import (
     TransformerSeq2Seq,
     TransformerTagger,
@@ -18,6 +18,7 @@ from compjax.models.vit import ViT
 
 MODELS: dict[str, type[nn.Module]] = {
     "mlp": MLP,
+    "one_hot_mlp": OneHotMLP,
     "transformer": Transformer,
     "edge": EdgeTransformer,
     "relation": RelationTransformer,

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from ml_collections import ConfigDict
 
 from compjax.errors import unknown
-from compjax.presets import anchor, concepts, edge, syntax, tuning
+from compjax.presets import anchor, concepts, edge, syntax, tables, tuning
 from compjax.presets.defaults import default_config
 
 __all__ = ["get_config"]
@@ -24,7 +24,12 @@ PRESETS: dict[str, Callable[[], ConfigDict]] = {
     "grammar": syntax.grammar,
 }
 # The configs of functions that bring their own task and model.
-_OF_WORKFLOWS = {"masks": syntax.masks, "priming": tuning.priming, "retrieval": tuning.retrieval}
+_OF_WORKFLOWS = {
+    "masks": syntax.masks,
+    "priming": tuning.priming,
+    "retrieval": tuning.retrieval,
+    "diagnosis": tables.diagnosis,
+}
 
 
 def get_config(name: str | None = None) -> ConfigDict:
@@ -32,8 +37,8 @@ def get_config(name: str | None = None) -> ConfigDict:
 
     Args:
         name: A preset, as `compjax presets` lists them. Without one, the defaults, for your own
-            task and model. `"masks"`, `"priming"` and `"retrieval"` are those of
-            `find_subnetworks`, `prime` and `tune_retriever`.
+            task and model. `"masks"`, `"priming"`, `"retrieval"` and `"diagnosis"` are those of
+            `find_subnetworks`, `prime`, `tune_retriever` and `diagnose`.
 
     Raises:
         InputError: If there is no such preset.

@@ -12,6 +12,7 @@ import pandas as pd
 from compjax.errors import InputError, RunWarning
 from compjax.report import style
 from compjax.report.curves import curves_figure
+from compjax.report.diagnosis import diagnosis_section
 from compjax.report.diagram import diagram_figure
 from compjax.report.exposure import audit_sections
 from compjax.report.findings import analysis_figures, score_tables
@@ -20,6 +21,7 @@ from compjax.report.lengths import lengths_figure
 from compjax.report.panels import MOST_ANALYSED_PANELS, Panel, label, split_panels
 from compjax.report.pivots import pivots_figure
 from compjax.runs.analysis import Analysis
+from compjax.runs.diagnosis import read_diagnosis
 from compjax.runs.exposure import read_exposure
 from compjax.runs.files import write_file
 from compjax.runs.manifest import Manifest
@@ -39,16 +41,16 @@ def write_report(
 ) -> Path:
     """Writes `phase_diagram.png`, `phase_diagram.pdf` and `report.html`; returns the last.
 
-    The page shows the folder's analysis and audit, if it has them. Given a `fresh` analysis, only
-    the page is written, into that one's folder.
+    The page shows the folder's analysis, audit and diagnosis, if it has them. Given a `fresh`
+    analysis, the page goes into that one's folder, and no diagram is replaced.
     """
     pivots, panels = read_pivots(root), split_panels(manifest)
     analysis = fresh or _saved(Analysis.read, root)
-    exposure = _saved(read_exposure, root)
+    exposure, diagnosis = _saved(read_exposure, root), _saved(read_diagnosis, root)
     with mpl.rc_context(style.RC):
         figure = diagram_figure(results, panels)
         png = style.render(figure)
-        if not fresh:
+        if not fresh or (fresh.path == root and not (root / "phase_diagram.png").exists()):
             write_file(root / "phase_diagram.png", png)
             write_file(root / "phase_diagram.pdf", style.render(figure, "pdf"))
         analysed = collections.defaultdict(list)
@@ -77,6 +79,7 @@ def write_report(
         "page",
         name=root.name,
         manifest=manifest,
+        diagnosis=diagnosis and diagnosis_section(diagnosis),
         subjects=dict.fromkeys(f"{g.model['name']} on {g.task['name']}" for g in manifest.groups),
         notes=dict.fromkeys(note for g in manifest.groups for note in g.task.get("notes", ())),
         statuses=results.status.value_counts().to_dict(),

@@ -2,9 +2,8 @@
 
 import dataclasses
 import itertools
-import os
 from collections.abc import Iterator, Sequence
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
@@ -16,12 +15,11 @@ from compjax.kernels.infinite import mlp_similarities
 from compjax.kernels.salience import EXACT_SLOTS, Structure
 from compjax.kernels.structured import fit_structured
 from compjax.kernels.svm import InseparableError
-from compjax.tables.read import read_table
+from compjax.tables.html import card
+from compjax.tables.read import Source, read_table
 from compjax.tables.split import TableSplit, table_split
 
-Source: TypeAlias = str | os.PathLike[str] | pd.DataFrame
-
-_DEPTH = 2  # Of the default MLP.
+DEPTH = 2  # Of the default MLP.
 _DRIVERS = 3
 _LISTED_KINDS, _MOST_TERMS, _MOST_CLASSES, _MOST_COMPONENTS = 255, 3 * 10**7, 200, 200
 
@@ -45,6 +43,8 @@ class Prediction:
         metrics: `accuracy`, in which a tie is wrong, or `mse` and `r2`; empty without targets.
         warnings: Each has a `kind` and a `message`.
         notes: On how the tables were read.
+        slope: Of the scores against those of a simpler rule that fits training, if there is one.
+            Below 1, memorization leaks.
     """
 
     cells: pd.DataFrame
@@ -58,6 +58,7 @@ class Prediction:
     metrics: dict[str, float]
     warnings: list[Finding]
     notes: Sequence[str]
+    slope: float | None
 
     @property
     def importance(self) -> dict[tuple[str, ...], float]:
@@ -118,6 +119,11 @@ class Prediction:
         kinds = listing(finding.kind for finding in self.warnings) or "none"
         return f"Prediction({len(self.cells):,} rows by {self.solver}; warnings: {kinds})"
 
+    def _repr_html_(self) -> str:
+        scores = ", ".join(f"{name} {value:.3g}" for name, value in self.metrics.items())
+        said = [*(finding.message for finding in self.warnings), *self.notes]
+        return card(repr(self), scores and f"On the test rows: {scores}.", said, self.table(10))
+
 
 def predict(
     train: Source,
@@ -131,7 +137,7 @@ def predict(
     """Fits a compositionally structured kernel model to one table, and predicts the other.
 
     Args:
-        train: A CSV or TSV file, or a DataFrame. Every column but the target is a component, whose
+        train: A table's file, or a DataFrame. Every column but the target is a component, whose
             values are labels.
         test: With the same components. Its targets are optional, and never affect a prediction.
         target: The column's name.
@@ -148,19 +154,54 @@ def predict(
         raise unknown("solver", solver, ("regression", "svm"))
     tables = read_table(train, "train"), read_table(test, "test")
     split = table_split(*tables, target, classes=solver == "svm")
-    names, values = list(split.train.columns), np.sort(pd.unique(split.train_y))
+    classes = classes_of(split, target, tables[0].name, solver)
+    solver = solver or ("regression" if classes is None else "svm")
+    require(solver != "svm" or not ridge, "a ridge is for regression; choose that solver too")
+    try:
+        return predict_split(split, classes, solver, saliences, ridge)
+    except InseparableError as error:
+        rows = f"rows {listing(split.train.index[error.rows], 8)} of {tables[0].name}"
+        raise InputError(
+            f"the classes are inseparable: {rows} {error.cause}; mend them, or use the regression "
+            "solver (--solver regression)"
+        ) from error
+
+
+def classes_of(split: TableSplit, target: str, name: str, solver: str | None) -> np.ndarray | None:
+    """The target's sorted values, if they are text, or only two, or for the SVM; otherwise None.
+
+    Raises:
+        InputError: If there is only one, or there are too many classes or components.
+    """
+    values, count = np.sort(pd.unique(split.train_y)), split.train.shape[1]
     require(
         len(values) > 1,
-        f"{target} is {values[0]} in every row of {tables[0].name}, so there is nothing to learn",
+        f"{target} is {values[0]} in every row of {name}, so there is nothing to learn",
     )
-    solver = solver or ("svm" if values.dtype == object or len(values) == 2 else "regression")
-    require(solver != "svm" or not ridge, "a ridge is for regression; choose that solver too")
-    classes = values if solver == "svm" or values.dtype == object else None
     require(
-        classes is None or len(classes) <= _MOST_CLASSES,
+        count <= _MOST_COMPONENTS,
+        f"there are {count} components, and the limit is {_MOST_COMPONENTS}; remove some",
+    )
+    if not (values.dtype == object or solver == "svm" or (solver is None and len(values) == 2)):
+        return None
+    require(
+        len(values) <= _MOST_CLASSES,
         f"{target} has {len(values):,} classes, and the limit is {_MOST_CLASSES}; merge some, or "
         "use regression on numbers",
     )
+    return values
+
+
+def predict_split(
+    split: TableSplit,
+    classes: np.ndarray | None,
+    solver: Literal["regression", "svm"],
+    saliences: Sequence[float] | None = None,
+    ridge: float = 0.0,
+    explain: bool = True,
+) -> Prediction:
+    """`predict`, of tables that have been read. Without `explain`, no terms and no warnings."""
+    names = list(split.train.columns)
     structure, kernel = _structure(saliences, names)
 
     def columns(y: np.ndarray) -> np.ndarray:
@@ -168,32 +209,19 @@ def predict(
 
     train_codes, test_codes = conjunctions.encode(split.train, split.test)
     y = columns(split.train_y)
-    try:
-        model = fit_structured(
-            train_codes, fitted_columns(y), structure, solver=solver, ridge=ridge
-        )
-    except InseparableError as error:
-        rows = f"rows {listing(split.train.index[error.rows], 8)} of {tables[0].name}"
-        raise InputError(
-            f"the classes are inseparable: {rows} {error.cause}; mend them, or use the regression "
-            "solver (--solver regression)"
-        ) from error
+    model = fit_structured(train_codes, fitted_columns(y), structure, solver=solver, ridge=ridge)
     truth = None if split.test_y is None else columns(split.test_y)
     case = Case(names, train_codes, test_codes, y, truth, structure.largest, model)
-    prediction = _prediction(case, split, classes, structure, kernel, solver)
+    prediction = _prediction(case, split, classes, structure, kernel, solver, explain)
     if saliences is None and len(names) > EXACT_SLOTS:
         return dataclasses.replace(prediction, saliences=prediction.saliences[:4])
     return prediction
 
 
 def _structure(saliences: Sequence[float] | None, names: Sequence[str]) -> tuple[Structure, str]:
-    require(
-        len(names) <= _MOST_COMPONENTS,
-        f"there are {len(names)} components, and the limit is {_MOST_COMPONENTS}; remove some",
-    )
     if saliences is None:
-        words = f"the NTK of an infinitely wide ReLU network with {_DEPTH} hidden layers"
-        similarities = mlp_similarities(len(names), _DEPTH, "relu", "ntk")
+        words = f"the NTK of an infinitely wide ReLU network with {DEPTH} hidden layers"
+        similarities = mlp_similarities(len(names), DEPTH, "relu", "ntk")
         return Structure.from_similarities(similarities), words
     given = Structure.of(list(saliences), len(names))
     scaled = given.saliences[1:] / given.similarities[-1]
@@ -207,6 +235,7 @@ def _prediction(
     structure: Structure,
     kernel: str,
     solver: str,
+    explain: bool,
 ) -> Prediction:
     rows = np.arange(len(case.test))
     # Rounded, so that a tie goes to the same class whatever the order of the rows.
@@ -220,6 +249,7 @@ def _prediction(
 
     scores = lead(case.scores)
     most = max(len(case.names), min(_LISTED_KINDS, _MOST_TERMS // (len(rows) + len(case.train))))
+    most *= explain
     terms: dict[Any, np.ndarray] = {(): lead(case.widened(case.model.intercept[None]))}
     for kind in itertools.islice(structure.kinds(), most):
         terms[tuple(case.names[slot] for slot in kind)] = lead(case.term(kind))
@@ -245,8 +275,9 @@ def _prediction(
         kernel,
         solver,
         metrics,
-        findings(case),
+        findings(case) if explain else [],
         split.notes,
+        case.shrinkage[0] if explain and case.shrinkage else None,
     )
 
 

@@ -23,6 +23,7 @@ from compjax.runs.ledger import Ledger
 from compjax.runs.manifest import GroupRecord, Manifest
 from compjax.runs.predictions import read_predictions
 from compjax.runs.results import metrics_table, results_table
+from compjax.tables.html import card
 from compjax.tasks import Task
 from compjax.training.learner import Learner
 from compjax.workflows.groups import ModelSource, TaskSource
@@ -236,6 +237,18 @@ class Run:
     def __repr__(self) -> str:
         counts = self.results.status.value_counts()
         return f"Run({str(self.path)!r}: {', '.join(f'{n} {s}' for s, n in counts.items())})"
+
+    def _repr_html_(self) -> str:
+        results = self.results
+        axes = [a for a in self.manifest.values(0) if a != "seed" and results[a].nunique(False) > 1]
+        metrics = [
+            name
+            for name in results.loc[:, "diverged_step":].columns[1:]
+            if not name.endswith("_max")
+        ]
+        cells = results.groupby(axes or (lambda _: 0), dropna=False, sort=False)
+        table = cells[metrics].median().assign(seeds=cells.size()).reset_index(drop=not axes)
+        return card(repr(self), "Medians over seeds; run.results has every member.", table)
 
     @functools.cached_property
     def _frozen(self) -> dict[str, Any]:

@@ -2,25 +2,13 @@
 
 import argparse
 import os
-import subprocess
-import sys
 import tempfile
-import time
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
-from experiments.benchmarks.measure import hardware, spread
-
-# The peak is read inside the process: `getrusage` would count that of this one.
-_COMMAND = """
-import sys
-from pathlib import Path
-from compjax.cli.main import main
-assert main(["audit", *sys.argv[1:]]) == 0
-print(int(Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0]) * 1024 / 1e9)
-"""
+from experiments.benchmarks.measure import hardware, spread, timed_command
 
 
 def _tables(folder: Path, rows: int, columns: int) -> list[str]:
@@ -30,12 +18,6 @@ def _tables(folder: Path, rows: int, columns: int) -> list[str]:
         paths.append(str(folder / f"{rows}_{columns}_{size}.csv"))
         table.assign(y=table.sum(axis=1)).to_csv(paths[-1], index=False)
     return [*paths, "--target=y"]
-
-
-def _timed(arguments: list[str]) -> tuple[float, float]:
-    began = time.perf_counter()
-    printed = subprocess.check_output([sys.executable, "-c", _COMMAND, *arguments])
-    return time.perf_counter() - began, float(printed.split()[-1])
 
 
 def main() -> None:
@@ -55,7 +37,9 @@ def main() -> None:
         if data := os.environ.get("COMPJAX_DATA"):
             jobs["COGS, train against gen"] = [f"{data}/cogs/{n}.tsv" for n in ("train", "gen")]
         for name, arguments in jobs.items():
-            seconds, peaks = zip(*(_timed(arguments) for _ in range(args.rounds)), strict=True)
+            seconds, peaks = zip(
+                *(timed_command("audit", *arguments) for _ in range(args.rounds)), strict=True
+            )
             print(f"| {name} | {spread(seconds, 1)} | {spread(peaks, 2)} |")
 
 

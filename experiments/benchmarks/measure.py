@@ -3,6 +3,8 @@
 import math
 import platform
 import statistics
+import subprocess
+import sys
 import time
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
@@ -16,6 +18,15 @@ from compjax.training.jaxprs import equations
 
 # Does some work, and returns how many units of it.
 Contender = Callable[[], float]
+
+# The peak is read inside the process: `getrusage` would count that of this one.
+_COMMAND = """
+import sys
+from pathlib import Path
+from compjax.cli.main import main
+assert main(sys.argv[1:]) == 0
+print(int(Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0]) * 1024 / 1e9)
+"""
 
 
 def race(contenders: Mapping[str, Contender], rounds: int) -> dict[str, list[float]]:
@@ -80,3 +91,10 @@ def hardware() -> str:
         if line.startswith("model name"):
             name = line.partition(":")[2].strip()
     return f"{name}, {core_count()} cores; JAX {jax.__version__} on {describe()}"
+
+
+def timed_command(*arguments: str) -> tuple[float, float]:
+    """The seconds and peak gigabytes of `compjax ARGUMENTS`, from its start to its exit."""
+    began = time.perf_counter()
+    printed = subprocess.check_output([sys.executable, "-c", _COMMAND, *arguments])
+    return time.perf_counter() - began, float(printed.split()[-1])

@@ -2,11 +2,11 @@
 
 import os
 import resource
+import shutil
 import signal
 import subprocess
 import sys
 import time
-import zipfile
 from pathlib import Path
 
 import pandas as pd
@@ -121,22 +121,37 @@ def test_a_save_that_the_system_refuses_fails_the_command(tmp_path, paused):
 
 
 @pytest.mark.slow
-def test_the_wheel_runs_the_preset_from_any_folder(tmp_path):
-    build = [sys.executable, "-m", "build", "--wheel", "--no-isolation", "-o", tmp_path, ROOT]
-    subprocess.run(build, check=True, capture_output=True)
-    with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:
-        wheel.extractall(tmp_path / "site")
-    code = """if True:
-        import importlib.metadata, sys, compjax
-        assert "site/compjax" in compjax.__file__
-        (script,) = importlib.metadata.entry_points(group="console_scripts", name="compjax")
-        sys.exit(script.load()(["sweep", "anchor", "--config.train.steps=2"]))
-    """
-    environment = os.environ | {"PYTHONPATH": str(tmp_path / "site")}
-    done = subprocess.run([sys.executable, "-c", code], cwd=tmp_path, env=environment)
-    assert done.returncode == 0
-    assert pd.read_csv(tmp_path / "runs/anchor/results.csv").status.tolist() == ["ok"] * 18
-    assert {"report.html", "phase_diagram.png"} <= {p.name for p in tmp_path.glob("runs/anchor/*")}
+def test_a_wheel_and_a_git_url_install_into_an_empty_environment(tmp_path):
+    def run(*command, cwd=tmp_path):
+        clean = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
+        done = subprocess.run(command, cwd=cwd, env=clean, capture_output=True, text=True)
+        assert done.returncode == 0, done.stderr
+        return done.stdout
+
+    repository, programs = tmp_path / "repository", tmp_path / "environment/bin"
+    shutil.copytree(ROOT / "compjax", repository / "compjax")
+    for name in ("pyproject.toml", "README.md", ".gitignore"):
+        shutil.copy(ROOT / name, repository)
+    author = "-c", "user.name=test", "-c", "user.email=test@example.invalid"
+    for words in (["init"], ["add", "."], [*author, "commit", "-m", "All"]):
+        run("git", *words, cwd=repository)
+    run(sys.executable, "-m", "build", "--wheel", "--no-isolation", "-o", tmp_path, repository)
+    run(sys.executable, "-m", "venv", programs.parent)
+    pd.read_csv(ROOT / "examples/menu_train.csv").to_excel(tmp_path / "train.xlsx", index=False)
+    pd.read_csv(ROOT / "examples/menu_test.csv").to_parquet(tmp_path / "test.parquet")
+
+    for source in (next(tmp_path.glob("*.whl")), f"git+{repository.as_uri()}"):
+        run(programs / "pip", "install", "--no-compile", "-c", ROOT / "constraints.txt", source)
+        compjax, short = programs / "compjax", "--config.train.steps=2"
+        run(compjax, "sweep", "anchor", short)
+        assert pd.read_csv(tmp_path / "runs/anchor/results.csv").status.tolist() == ["ok"] * 18
+        printed = run(compjax, "diagnose", "train.xlsx", "test.parquet", "--target=price", short)
+        assert "A memorization leak" in printed
+        assert len(list(tmp_path.glob("runs/*/report.html"))) == 2
+        refused = subprocess.run([compjax, "prime"], cwd=tmp_path, capture_output=True, text=True)
+        assert (refused.returncode, "compjax[pretrained]" in refused.stderr) == (2, True)
+        run(programs / "pip", "uninstall", "--yes", "compjax")
+        shutil.rmtree(tmp_path / "runs")
 
 
 @pytest.mark.slow

@@ -57,6 +57,8 @@ def family(name):
         return models.UNet(4, 1), {k: rng.normal(size=s).astype("f") for k, s in shapes.items()}
     if name == "mlp":
         return models.MLP(2, vocab_size=6, width=4, batch_norm=True), tokens
+    if name == "one_hot_mlp":
+        return models.OneHotMLP(2, vocab_size=6, width=4), tokens
     if name == "transformer":
         return models.Transformer(2, 6, 3, **sizes), tokens
     if name.endswith("_seq2seq"):

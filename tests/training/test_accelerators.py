@@ -41,7 +41,7 @@ def family_config(family, folder):
     elif name == "unet":
         preset, task = "concepts", {"task.rows_per_cell": 16, "model.width": 4}
     else:
-        preset, task = "anchor" if name in ("mlp", "transformer") else "edge", {}
+        preset, task = "anchor" if name.endswith(("mlp", "transformer")) else "edge", {}
     buckets = {"train.buckets": 2 if name == "relation" else 1}
     return config(family | task | buckets | {"grid.axes": {}}, preset)
 
@@ -53,6 +53,7 @@ FAMILIES = [
 FAMILIES += [{"model.name": "mlp", "model.batch_norm": True}]
 FAMILIES += [{"model.name": "transformer", "model.norm": "post", "penalty.name": "stable_rank"}]
 SLOW = (
+    "one_hot_mlp",
     "relation_updating",
     "edge_tagger",
     "transformer_tagger",

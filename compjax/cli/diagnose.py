@@ -1,0 +1,63 @@
+"""What `compjax diagnose` calls and prints."""
+
+import argparse
+import json
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import compjax
+from compjax.cli.output import print_lines, wrapped
+from compjax.errors import require
+from compjax.presets.fields import apply_overrides, to_fields
+from compjax.runs.diagnosis import ROWS
+
+_SHOWN_ADDITIONS = 3
+
+
+def diagnose(args: argparse.Namespace, overrides: Mapping[str, str]) -> None:
+    """`compjax diagnose`."""
+    require(args.out != "", "--out is empty; name a folder")
+    compjax.use_all_cores()
+    found = compjax.diagnose(
+        args.train,
+        args.test,
+        args.target,
+        args.out or Path("runs", f"{Path(args.test).stem}_diagnosis"),
+        components=args.components or (),
+        ignore=args.ignore or (),
+        classes=args.classes,
+        config=apply_overrides(to_fields(compjax.get_config("diagnosis")), overrides),
+        progress=not args.quiet,
+    )
+    report = found.run.path / "report.html"
+    if args.json:
+        print(json.dumps(found.to_json() | {"report": str(report)}, allow_nan=False))
+        return
+    print_lines(
+        [*_lines(found.to_json()), "", f"Rows:   {found.run.path / ROWS}", f"Report: {report}"]
+    )
+
+
+def _lines(found: Mapping[str, Any]) -> Iterator[str]:
+    for i, cause in enumerate(found["causes"]):
+        yield ""
+        yield from wrapped("Also: " * bool(i) + cause["headline"])
+        for line in cause["evidence"]:
+            yield from _bullet(line)
+        if not i:
+            yield from ["", *wrapped(found["answer"])]
+    yield from ["", "What to try:"]
+    combinations = [
+        " with ".join(f"{name} = {value}" for name, value in each["values"].items())
+        for each in found["add"][:_SHOWN_ADDITIONS]
+    ]
+    added = [f"Add rows such as: {'; '.join(combinations)}."] * bool(combinations)
+    for line in (*found["remedies"], *added, *found["settings"]):
+        yield from _bullet(line)
+    for i, line in enumerate((*found["caveats"], *found["notes"])):
+        yield from [""] * (not i) + wrapped(f"Note: {line}")
+
+
+def _bullet(text: str) -> Iterator[str]:
+    return (("  " if i else "- ") + line for i, line in enumerate(wrapped(text)))
