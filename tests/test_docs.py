@@ -1,3 +1,4 @@
+import importlib
 import re
 from pathlib import Path
 
@@ -57,6 +58,23 @@ def test_links_lead_to_files():
     for page in PAGES:
         for target in re.findall(r"\]\(([^)#]+)", page.read_text()):
             assert (page.parent / target).exists(), (page, target)
+
+
+def test_links_lead_to_headings():
+    for page in PAGES:
+        for target, anchor in re.findall(r"\]\(([^)#]*)#([^)]+)", page.read_text()):
+            text = (page.parent / target if target else page).read_text().lower()
+            headings = (re.sub(r"[^\w -]", "", h) for h in re.findall(r"^#+ (.+)", text, re.M))
+            assert anchor in [heading.replace(" ", "-") for heading in headings], (page, anchor)
+
+
+def test_the_api_page_lists_exactly_the_public_names():
+    sections = re.split(r"^## `(.+)`\n", (ROOT / "docs/api.md").read_text(), flags=re.M)[1:]
+    listed = dict(zip(sections[::2], sections[1::2], strict=True))
+    assert {f"compjax.{name}" for name in compjax._SUBPACKAGES} <= listed.keys()
+    for module, text in listed.items():
+        names = re.findall(r"^\| `(\w+)`", text, re.M)
+        assert set(names) == set(importlib.import_module(module).__all__) - {"__version__"}
 
 
 def test_every_config_field_is_documented():
