@@ -45,6 +45,8 @@ def _lines(found: Mapping[str, Any]) -> Iterator[str]:
         yield from wrapped("Also: " * bool(i) + cause["headline"])
         for line in cause["evidence"]:
             yield from _bullet(line)
+        if not cause["decided"] and cause["kind"] not in ("none", "undecided"):
+            yield from _bullet("The evidence points this way, but does not decide it.")
         if not i:
             yield from ["", *wrapped(found["answer"])]
     yield from ["", "What to try:"]

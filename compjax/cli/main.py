@@ -274,6 +274,7 @@ def _parser() -> argparse.ArgumentParser:
     retrieve.add_argument("--maxsim", action="store_true", help="rank by token states too")
     retrieve.add_argument("--layers", metavar="N|all", help="top blocks to train (default: 1)")
     retrieve.add_argument("--triplets", metavar="FILE", help="your own sentences to train on")
+    retrieve.add_argument("--test-triplets", metavar="FILE", help="and to measure sensitivity on")
 
     presets = command("presets", "list the presets, or print one")
     presets.add_argument("config", metavar="CONFIG", nargs="?", help="a preset, or a Python file")

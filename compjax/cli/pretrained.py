@@ -39,7 +39,7 @@ def prime(args: argparse.Namespace, overrides: Mapping[str, str]) -> None:
 def retrieve(args: argparse.Namespace, overrides: Mapping[str, str]) -> None:
     """`compjax retrieve`."""
     out = new_file(args.out, "--out")
-    options = _training(args, overrides, "retrieval", ("layers", "triplets"))
+    options = _training(args, overrides, "retrieval", ("layers", "triplets", "test_triplets"))
     if args.layers is not None:
         require(args.layers == "all" or args.layers.isdigit(), "--layers takes a number, or all")
         options["layers"] = None if args.layers == "all" else int(args.layers)
@@ -63,7 +63,9 @@ def _training(
 ) -> dict[str, Any]:
     """The options that only `--train` reads."""
     options = {name: getattr(args, name) for name in names if getattr(args, name) is not None}
-    flags = [f"--{name}" for name in options] + [f"--config.{path}" for path in overrides]
+    flags = [f"--{name.replace('_', '-')}" for name in options] + [
+        f"--config.{path}" for path in overrides
+    ]
     require(args.train != "", "--train is empty; name a folder")
     require(args.train or not flags, f"without --train DIR nothing reads {listing(flags)}; add it")
     return options | {"config": apply_overrides(to_fields(compjax.get_config(config)), overrides)}

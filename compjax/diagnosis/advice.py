@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from compjax.diagnosis.evidence import Evidence
-from compjax.diagnosis.verdict import CLEAR_GAP
+from compjax.diagnosis.verdict import CLEAR_GAP, USELESS
 from compjax.kernels.conjunctions import Kind, seen_numbers
 from compjax.tables.codes import numbered
 
@@ -95,20 +95,24 @@ def settings_advice(e: Evidence) -> list[str]:
     table, said = e.settings, []
     if e.chosen is None:
         said.append(
-            "No training row could be spared for validation, so no γ or λ can be chosen without "
-            "looking at the test rows."
+            "Too few training rows could be spared for validation, so no γ or λ can be chosen "
+            "without looking at the test rows."
         )
+    elif table.validation_skill[e.chosen] < USELESS:
+        said.append("No γ or λ learns the validation rows, so none can be recommended.")
     else:
         near = table.index[table.validation_skill >= table.validation_skill.max() - 0.01]
+        tie = f" ({len(near)} settings come close; a tie goes to smaller weights and more decay)"
+        held_out = " No test row had a part in that choice, so its test score is a held-out result."
         said.append(
-            f"Train with {e.chosen}: it does best on the validation rows, with "
-            f"{e.words(table.validation[e.chosen])}."
-            + " No test row had a part in that choice, so its test score is a held-out result."
-            * e.labelled
+            f"Train with {e.chosen}: it reaches the best score on the validation rows, "
+            f"{e.words(table.validation[e.chosen])}{tie * (len(near) > 1)}."
+            + held_out
+            * bool(e.labelled and e.novel.all())
         )
         if np.ptp(table.skill[near]) > CLEAR_GAP:
             said.append(
-                f"{len(near)} settings do about as well there, yet range from "
+                "Yet those range from "
                 f"{e.words(table.new[near].min())} to {e.words(table.new[near].max())} on the test "
                 "rows. Validation within the training distribution does not decide between them."
             )

@@ -133,7 +133,7 @@ class Evidence:
             if targets is None or not len(targets[rows]):
                 return [np.nan] * 3
             errors = problem.errors(answers[rows], targets[rows])
-            skills = problem.skills(errors)
+            skills = problem.skills(errors, targets[rows])
             return [problem.score(errors, targets[rows]), skills.mean(), skills.var() / len(skills)]
 
         inside = judge(model.validation, split.train_y[problem.held_out])

@@ -110,12 +110,11 @@ class Problem:
         scale = 1 if self.classes is not None else self._variance / targets.var()
         return float(1 - errors.mean() * scale)
 
-    def skills(self, errors: np.ndarray) -> np.ndarray:
-        """1 for no error, and about 0 for that of a constant answer."""
-        if self.classes is None:
-            return 1 - errors
-        commonest = pd.Series(self.split.train_y).value_counts(normalize=True).iloc[0]
-        return 1 - errors / (1 - commonest)
+    def skills(self, errors: np.ndarray, targets: np.ndarray) -> np.ndarray:
+        """1 for no error, and 0 for the best constant answer's; NaN if all targets are one."""
+        shares = pd.Series(targets).value_counts(normalize=True)
+        constant = targets.var() / self._variance if self.classes is None else 1 - shares.iloc[0]
+        return 1 - errors / (constant if len(shares) > 1 else np.nan)
 
     @functools.cached_property
     def partners(self) -> tuple[np.ndarray, np.ndarray]:
@@ -127,8 +126,9 @@ class Problem:
 
     @functools.cached_property
     def _variance(self) -> float:
-        """The larger of the two tables', since either may cover a narrow range."""
-        return max(y.var() for y in (self.split.train_y, self.split.test_y) if y is not None)
+        """That of the test targets, if they vary."""
+        test = self.split.test_y
+        return float((test if test is not None and np.ptp(test) else self.split.train_y).var())
 
     def _encoded(self, y: np.ndarray) -> np.ndarray:
         if self.classes is None:

@@ -11,7 +11,7 @@ from compjax.diagnosis.evidence import Evidence, Performance
 NONE, UNDECIDED = "none", "undecided"
 
 # Skills are 1 for no error, and 0 for a constant answer.
-SOLVED, _USELESS, CLEAR_GAP = 0.9, 0.25, 0.1
+SOLVED, USELESS, CLEAR_GAP = 0.9, 0.25, 0.1
 _NOTABLE_SHARE = 0.01  # Of the test rows; a fault in fewer is mentioned, and is no verdict.
 _STRONG_LEAK = 0.75  # A slope.
 _FEWER_PARTNERS, _LEVEL = 0.85, 0.001
@@ -106,11 +106,11 @@ def _shortcut(e: Evidence) -> Iterator[Cause]:
 def _not_additive(e: Evidence) -> Iterator[Cause]:
     """Noise puts a ceiling on additive models too, but no network can pass that one."""
     limits = _said(e, "unsolvable", "ceiling")
-    if not limits:
+    if not limits or np.isnan(e.of_theory.skill):
         return
     theory, best = e.of_theory, e.settings.skill.idxmax()
     passed = e.settings.skill[best] >= max(theory.skill + CLEAR_GAP, (1 + theory.skill) / 2, 0.5)
-    if not passed and not (e.finding("unsolvable") and theory.skill < _USELESS):
+    if not passed and not (e.finding("unsolvable") and theory.skill < USELESS):
         return
     proof = (
         f"It is no noise: with {best}, networks reach {e.words(e.settings.new[best])} there."
@@ -141,7 +141,7 @@ def _leak(e: Evidence) -> Iterator[Cause]:
             f"A test row's values occur in {tested.mean():.1f} training rows on average, and a "
             f"training row's in {own.mean():.1f} others. In a random split those would be equal."
         )
-    elif e.slope >= _STRONG_LEAK or not e.labelled or _generalises(e.of_networks):
+    elif e.slope >= _STRONG_LEAK or not e.labelled or _generalises(e.of_networks, doubt=True):
         return
     headline = (
         "A memorization leak: a simple rule fits the training rows, but a kernel model memorises "
@@ -151,31 +151,35 @@ def _leak(e: Evidence) -> Iterator[Cause]:
 
 
 def _no_cause(e: Evidence) -> Cause:
-    checked = "no leakage, unseen atoms, disconnected support, shortcut or strong memorization leak"
+    checked = "no leakage, unseen atoms, disconnected support or shortcut"
+    both = e.of_networks, e.of_theory
+    validation = max(p.validation_skill for p in both)
+    unlearned = [
+        "The models fail on the validation rows. The targets may be noisy, a column may be "
+        "missing, or the rule may need more rows or more training."
+    ] * (validation < USELESS)
     if not e.labelled:
-        headline = f"The inputs show {checked}. Without test targets, that is all that can be said."
-        return Cause(NONE, headline, [], False)
-    if any(map(_generalises, (e.of_networks, e.of_theory))):
-        return Cause(
-            NONE, f"A clean bill: {checked}, and nothing that an additive model lacks.", []
-        )
-    validation = max(e.of_networks.validation_skill, e.of_theory.validation_skill)
-    evidence = "The test rows may follow another rule than the training rows."
-    if validation < _USELESS:
-        evidence = (
-            "The models fail on the validation rows too. The targets may be noisy, a column may be "
-            "missing, or the rule may need more rows or more training."
-        )
+        headline = f"The inputs show {checked}. Without test targets, that is no clean bill."
+        return Cause(NONE, headline, unlearned, False)
+    if any(map(_generalises, both)):
+        return Cause(NONE, f"A clean bill: {checked}, and the models do not fail on new rows.", [])
+    if any(_generalises(p, doubt=True) for p in both):
+        evidence = "The test score is below the validation score, but by no more than chance gives."
+        return Cause(NONE, f"Probably a clean bill: {checked}.", [evidence], False)
+
+    evidence = "The test rows may follow another rule than the training rows, or a narrower range."
+    if np.isnan(e.of_theory.skill):
+        evidence = "All new test rows have one target, so a constant answer would be right."
     elif np.isnan(validation):
         evidence = "There are too few training rows to tell whether any model has learned a rule."
-    headline = f"The evidence does not decide: the models fail, but there is {checked}."
-    return Cause(UNDECIDED, headline, [evidence], False)
+    headline = f"The evidence does not decide: there is {checked}, and yet no success to show."
+    return Cause(UNDECIDED, headline, unlearned or [evidence], False)
 
 
-def _generalises(p: Performance) -> bool:
-    """Noise limits the validation score as much as the test score."""
-    as_good = p.validation_skill - p.skill <= CLEAR_GAP + 2 * p.gap_error
-    return p.skill >= SOLVED or (as_good and p.skill >= _USELESS)
+def _generalises(p: Performance, doubt: bool = False) -> bool:
+    """Noise limits the validation score too. With `doubt`, a gap that may be chance is none."""
+    as_good = p.validation_skill - p.skill <= CLEAR_GAP + 2 * p.gap_error * doubt
+    return p.skill >= SOLVED or (as_good and p.skill >= USELESS)
 
 
 def _answer(e: Evidence) -> str:
@@ -190,6 +194,8 @@ def _answer(e: Evidence) -> str:
         )
     if not e.novel.any():
         return "Every test row is in training, so this split cannot test generalization."
+    if np.isnan(networks.skill):
+        return "All new test rows have one target, so they cannot show that a network generalises."
 
     rows = "the test rows" if e.novel.all() else "the new test rows"
     kernel = f"Kernel theory predicts {e.words(theory.new)}."
@@ -205,7 +211,7 @@ def _answer(e: Evidence) -> str:
         outcome = "Networks generalise on this split"
     elif _generalises(networks):
         outcome = "Networks do about as well on this split as within the training distribution"
-    elif networks.skill >= _USELESS:
+    elif networks.skill >= USELESS:
         outcome = "Networks generalise only partly on this split"
     who = (
         f"with {e.chosen}, chosen on validation rows, they reach"
@@ -223,13 +229,22 @@ def _caveats(e: Evidence, causes: list[Cause]) -> Iterator[str]:
             "training rows, and whether an additive model can solve the split is not checked."
         )
     elif 0 < e.novel.sum() < _FEW_ROWS:
-        yield f"There are only {e.novel.sum()} new test rows, so every score is rough."
+        yield f"New test rows are few ({e.novel.sum()}), so every score is rough."
     minor = {"leakage": "leak", "unseen_atoms": "unseen_atoms", "disconnected": "disconnected"}
     for cause, finding in minor.items():
         if cause not in kinds and (message := e.finding(finding)):
             yield f"{message} That is too few to decide the verdict."
     if "memorization_leak" not in kinds and e.finding("memorization_leak"):
-        yield f"The kernel model has a mild memorization leak, with a slope of {e.slope:.2f}."
+        yield (
+            f"The kernel model's answers vary {e.slope:.2f} times as much as a simple rule's. Any "
+            "sparse table has such a memorization leak, and it is not held against this split."
+        )
+    y = e.problem.split.train_y
+    if e.problem.classes is None and len(y) >= _FEW_ROWS:
+        squares = np.square(y - y.mean())
+        if squares.max() > squares.sum() / 2:
+            row, value = e.problem.split.train.index[squares.argmax()], y[squares.argmax()]
+            yield f"Training row {row} has over half of the target's variance. Is {value:g} a slip?"
     yield from _said(e, "conflict", "unseen_classes", "unchecked")
-    if kinds == {NONE} and e.labelled and not _generalises(e.of_networks):
+    if kinds == {NONE} and e.labelled and not _generalises(e.of_networks, doubt=True):
         yield "The kernel model succeeds where these networks do not; they may need more steps."

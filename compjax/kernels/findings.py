@@ -239,9 +239,9 @@ def _shortcut(case: Case) -> Iterator[Finding]:
         name, others = case.names[culprits[0]], listing(case.names[s] for s in culprits[1:])
         yield Finding(
             "shortcut",
-            f"Shortcut: the model leans on {name} alone, which {evidence[culprits[0]]}{basis}."
-            f"{others and f' It leans likewise on {others}.'} Add training rows in which {name} "
-            "misleads.",
+            f"Shortcut: the kernel model leans on {name} alone, which {evidence[culprits[0]]}"
+            f"{basis}.{others and f' It leans likewise on {others}.'} Add training rows in "
+            f"which {name} misleads.",
         )
 
 

@@ -44,7 +44,8 @@ def risk_table(lm: Pretrained, texts: Texts) -> pd.DataFrame:
     """`risk`, of texts that have been read."""
     rows = [ids[:stop] for ids, stop in zip(texts.ids, texts.stops, strict=True)]
     logs = ending_log_probs(lm, rows, (texts.stops - texts.starts).tolist())
-    return texts.table.assign(
+    taken = ("probability", "log10_probability", "risk")
+    return texts.table.rename(columns={name: f"{name} (given)" for name in taken}).assign(
         probability=np.exp(logs),
         log10_probability=logs / np.log(10),
         risk=np.where(logs < np.log(THRESHOLD), "high", "low"),

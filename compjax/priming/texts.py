@@ -68,9 +68,9 @@ def read_texts(lm: Pretrained, source: Source) -> Texts:
     names = ["text", "keyword"] + ["theme"] * has_column(found, "theme")
     table = found.cells.rename(columns={find_column(found, name): name for name in names})
     pairs = enumerate(zip(table.text, table.keyword, strict=True))
-    pieces = zip(
-        *(_around(text, keyword, found.at(i)) for i, (text, keyword) in pairs), strict=True
-    )
+    parts = [_around(text, keyword, found.at(i)) for i, (text, keyword) in pairs]
+    table["keyword"] = [keyword.strip() for _, keyword, _ in parts]  # As the text spells it.
+    pieces = zip(*parts, strict=True)
     before, keywords, after = (lm.tokenizer.encode(p, marks=not i) for i, p in enumerate(pieces))
 
     starts = np.array([len(ids) for ids in before])
@@ -110,9 +110,9 @@ def read_prefixes(texts: Texts, source: Source | None) -> list[list[str]]:
 
 
 def _around(text: str, keyword: str, where: str) -> tuple[str, str, str]:
-    """What comes before the keyword, the keyword with its space, and what comes after."""
+    """What comes before the keyword, the keyword with one space, and what comes after."""
     require(keyword, f"{where} has no keyword; name a word of its text")
-    pattern = rf" ?(?<!\w){re.escape(keyword)}(?!\w)"
+    pattern = rf" *(?<!\w){re.escape(keyword)}(?!\w)"
     match = re.search(pattern, text) or re.search(pattern, text, re.IGNORECASE)
     if match is None:
         raise InputError(
@@ -124,4 +124,5 @@ def _around(text: str, keyword: str, where: str) -> tuple[str, str, str]:
         f"{where}: the keyword {keyword!r} begins its text, and so has no probability; put at "
         "least one word before it",
     )
-    return text[: match.start()], match[0], text[match.end() :]
+    # A second space would be a token of its own, after which any word is unlikely.
+    return text[: match.start()], re.sub("^ +", " ", match[0]), text[match.end() :]

@@ -21,6 +21,7 @@ _CRANFIELD = {
     "cran.qry.xml": "b609a59e980857ba59d098f33433822a5c200bcf6836a320babf2b1a5e7545eb",
     "cranqrel.trec.txt": "98a13b4913d61a02690725aee7ac4f6a1979c13fc9088ad9b4a81be58b1a6f11",
 }
+_QRELS = ("query-id", "corpus-id", "score")
 
 Judgments = Mapping[str, Mapping[str, int]]
 
@@ -141,13 +142,18 @@ def _texts(path: Path) -> dict[str, str]:
 
 
 def _judgments(path: Path) -> Judgments:
-    """BEIR's three columns below a header, or TREC's four."""
+    """BEIR's three columns, by the names in their header if it has those; or TREC's four."""
+    header: list[str] = []
     judgments: dict[str, dict[str, int]] = {}
     for i, (number, line) in enumerate(_lines(path)):
         cells = [cell.strip().strip('"') for cell in line.split("\t" if "\t" in line else None)]
-        grade = re.fullmatch(r"(-?\d+)(\.0*)?", cells[-1])
         if i == 0 and not re.search(r"\d", line):
+            header = [cell.casefold().replace("_", "-") for cell in cells]
             continue
+        if set(_QRELS) <= set(header) and len(cells) >= len(header):
+            # From the end, since the index that pandas writes has no name.
+            cells = [cells[header.index(name) - len(header)] for name in _QRELS]
+        grade = re.fullmatch(r"(-?\d+)(\.0*)?", cells[-1])
         if grade is None or len(cells) not in (3, 4):
             raise InputError(
                 f"{path}, row {number}: give a query's id, a document's id and a whole number, "

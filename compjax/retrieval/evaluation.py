@@ -99,7 +99,7 @@ def per_query(
         lambda: _Leaders(len(judged))
     )
     for places, scores in bm25(*texts.values()):
-        leaders[-1, BM25].add(places, scores)
+        leaders[-1, BM25].add(places, np.where(scores > 0, scores, -np.inf))
     with Display(len(ids) * len(encoders.tops), progress, "Encoded", "documents", 5) as display:
         for copy, scoring, places, scores in encoders.search(rows[0], rows[1], maxsim):
             leaders[copy, scoring].add(places, scores)
@@ -114,7 +114,7 @@ def per_query(
             "ndcg": _ndcg(collection, query, [ids[place] for place in places]),
         }
         for (copy, scoring), best in leaders.items()
-        for query, places in zip(judged, best.places, strict=True)
+        for query, places in zip(judged, best.rankings(), strict=True)
     ]
     return pd.DataFrame(table), notes
 
@@ -165,3 +165,7 @@ class _Leaders:
         scores = np.hstack([self._scores, scores])
         best = np.lexsort((places, -scores))[:, : DEPTH + 1]
         self.places, self._scores = (np.take_along_axis(a, best, 1) for a in (places, scores))
+
+    def rankings(self) -> list[np.ndarray]:
+        """Each query's places, best first, without those that scored −∞."""
+        return [p[s > -np.inf] for p, s in zip(self.places, self._scores, strict=True)]

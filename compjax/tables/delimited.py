@@ -26,6 +26,14 @@ def read_delimited(name: str, text: str) -> Table:
 def _regularity(text: str, delimiter: str) -> float:
     """A share and not a count, since the wrong delimiter cuts quoted cells into more rows."""
     sample = [row for row in _reader(text[: csv.field_size_limit()], delimiter, False) if any(row)]
+    several = [sum(map(bool, row)) > 1 for row in sample]
+    # Under a header of one cell, a few texts may hold the character by chance.
+    if (
+        any(several)
+        and not several[0]
+        and sum(several) <= max(1, len(sample[several.index(True) :]) / 2)
+    ):
+        return 0.0
     return common_width(sample)[1] / min(len(sample) or 1, SAMPLE_ROWS)
 
 

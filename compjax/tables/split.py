@@ -206,17 +206,30 @@ def _numbers(table: Table, column: str) -> np.ndarray:
             f"{repr(word) if word else 'empty or NaN'}, but should be a finite number like the "
             "others; mend or remove the row"
         )
-    commas = [text for text in distinct if "," in text]
-    grouped = table.delimiter != ";" and all(map(_THOUSANDS.fullmatch, commas))
-    if commas and (grouped or any("." in text for text in distinct)):
+    if (unclear := _unclear_mark(distinct, table.delimiter)) is not None:
         raise InputError(
-            f"{table.at((table.cells[column] == commas[0]).argmax())}: the comma in {commas[0]!r} "
-            f"may mark decimals or thousands; write {column} with decimal points only"
+            f"{table.at((table.cells[column] == unclear).argmax())}: the mark in {unclear!r} may "
+            f"stand for decimals or thousands; write {column} without thousands separators, and "
+            "with one kind of decimal mark"
         )
     values = np.array([float(text.replace(",", ".")) for text in distinct])[codes]
     sound = np.abs(values) < 1e100
     require(sound.all(), f"{table.at(int(sound.argmin()))}: {column} is too large; rescale it")
     return values
+
+
+def _unclear_mark(numbers: np.ndarray, delimiter: str) -> str | None:
+    """One of these numbers whose point or comma could be read in two ways."""
+    commas, points = ([text for text in numbers if mark in text] for mark in ",.")
+    if commas and points:
+        return commas[0]
+    marked = commas or points
+    if not marked or not all(_THOUSANDS.fullmatch(text.replace(".", ",")) for text in marked):
+        return None
+    # Where semicolons part the cells, a comma is the usual decimal mark, and a point groups digits.
+    if delimiter == ";" and commas:
+        return commas[0] if any(re.fullmatch(r"[+-]?\d{3}", text) for text in numbers) else None
+    return marked[0] if commas or delimiter == ";" else None
 
 
 def _lookalikes(columns: dict[str, list[np.ndarray]]) -> Iterator[str]:

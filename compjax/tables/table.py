@@ -9,10 +9,11 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 import pandas as pd
 
-from compjax.errors import gigabytes, require
+from compjax.errors import InputError, gigabytes, require
 
 MOST_BYTES, MOST_CELLS = 10**9, 2 * 10**8
 SAMPLE_ROWS, _MOST_TITLE_ROWS = 200, 5
+_NUMERAL = re.compile(r"[+-]?[\d.,]+")
 
 Rows = dict[int, list[str]]  # Those that are not blank, by the number that a spreadsheet shows.
 
@@ -58,15 +59,15 @@ def common_width(rows: Iterable[Sequence[str]]) -> tuple[int, int]:
 def of_rows(name: str, rows: Rows, remedy: str) -> Table:
     """Finds the header, below any title. `remedy` is for a row that is longer than it."""
     require(rows, f"{name} is empty; it needs a header and some rows")
-    width = common_width(rows.values())[0]
-    headers = (n for n, row in rows.items() if len(row) >= width and sum(map(bool, row)) > 1)
-    first = next(headers, min(rows))
+    first = _header_row(rows)
     above = list(itertools.takewhile(lambda n: n < first, rows))
     first, above = (first, above) if len(above) <= _MOST_TITLE_ROWS else (above[0], [])
     header = rows.pop(first)
     for number in above:
         del rows[number]
     for number, row in rows.items():
+        if row == header and len(set(header)) > 1:
+            raise InputError(f"{name}, row {number} repeats the header; remove it")
         if len(row) != len(header):
             require(
                 not "".join(row[len(header) :]).strip(),
@@ -77,6 +78,19 @@ def of_rows(name: str, rows: Rows, remedy: str) -> Table:
     cells = pd.DataFrame(list(rows.values()), list(rows), header, dtype=object)
     notes = [f"{name}: what stands above row {first} was taken for a title."] if above else []
     return Table(name, cells, notes=tuple(notes))
+
+
+def _header_row(rows: Rows) -> int:
+    """The first of several cells; or a fuller one soon after it, if that looks like names."""
+    start = itertools.islice(rows.items(), SAMPLE_ROWS)
+    filled = {n: [cell.strip() for cell in row if cell.strip()] for n, row in start}
+    several = [number for number, cells in filled.items() if len(cells) > 1]
+    if not several:
+        return min(rows)
+    fullest = max(several[: _MOST_TITLE_ROWS + 1], key=lambda number: len(filled[number]))
+    below = {cell for number in several if number > fullest for cell in filled[number]}
+    are_names = not any(cell in below or _NUMERAL.fullmatch(cell) for cell in filled[fullest])
+    return fullest if below and are_names else several[0]
 
 
 def of_frame(name: str, frame: pd.DataFrame) -> Table:

@@ -3,6 +3,7 @@
 import dataclasses
 import os
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -24,6 +25,7 @@ from compjax.progress import Display
 from compjax.report.panels import label
 from compjax.runs.diagnosis import save_diagnosis
 from compjax.runs.exposure import save_exposure
+from compjax.runs.folder import existing_run
 from compjax.tables.html import card
 from compjax.tables.read import Source, read_table
 from compjax.tables.split import narrowed, table_split
@@ -125,7 +127,12 @@ def diagnose(
         not fields["grid"]["axes"] and np.size(fields["grid"]["learning_rate"]) == 1,
         "a diagnosis compares seeds, γ and λ; give every other config field one value",
     )
-    run = run_sweep(fields, out_dir, task=problem.task(), progress=progress, report=False)
+    task, earlier = problem.task(), existing_run(Path(out_dir).expanduser())
+    require(
+        earlier is None or earlier.groups[0].task["fingerprint"] == task.fingerprint,
+        f"{out_dir} holds a run on other tables, or on these before a change; choose another --out",
+    )
+    run = run_sweep(fields, out_dir, task=task, progress=progress, report=False)
     say = Display(0, progress, "", "").note
     networks = _answers(run, problem, notes)
 

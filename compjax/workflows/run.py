@@ -241,13 +241,9 @@ class Run:
     def _repr_html_(self) -> str:
         results = self.results
         axes = [a for a in self.manifest.values(0) if a != "seed" and results[a].nunique(False) > 1]
-        metrics = [
-            name
-            for name in results.loc[:, "diverged_step":].columns[1:]
-            if not name.endswith("_max")
-        ]
+        metrics = results.loc[:, "diverged_step":].iloc[:, 1:].filter(regex="^(?!phase$|.*_max$)")
         cells = results.groupby(axes or (lambda _: 0), dropna=False, sort=False)
-        table = cells[metrics].median().assign(seeds=cells.size()).reset_index(drop=not axes)
+        table = cells[list(metrics)].median().assign(seeds=cells.size()).reset_index(drop=not axes)
         return card(repr(self), "Medians over seeds; run.results has every member.", table)
 
     @functools.cached_property

@@ -96,6 +96,39 @@ def test_a_failure_without_a_cause_is_undecided():
     assert "another rule" in first.evidence[0]
 
 
+@pytest.mark.parametrize(
+    ("train", "test", "said"),
+    [
+        (lambda y: y.mask(np.arange(len(y)) == 0, 500), lambda y: y, "Is 500 a slip?"),
+        (lambda y: y, lambda y: -0.1 * y, "Networks do not generalise"),
+        (lambda y: y, lambda y: 0 * y, "All new test rows have one target"),
+    ],
+)
+def test_no_clean_bill_comes_from_the_scale_of_the_targets(train, test, said):
+    first, second = splits.random_split((6, 6, 6))
+    tables = first.assign(Outcome=train(first.Outcome)), second.assign(Outcome=test(second.Outcome))
+    verdict = judge(evidence(tables))
+    assert not any(cause.kind == "none" for cause in verdict.causes)
+    assert said in str(verdict)
+
+
+def test_a_gap_that_may_be_chance_is_not_decided():
+    train, test = splits.random_split((6, 6), classes=True)
+    found = evidence((train, test))
+    assert not verdict_of_scores(found, validation_skill=1, skill=0.4, gap_error=0.3).decided
+    assert verdict_of_scores(found, validation_skill=0.65, skill=0.6, gap_error=0.3).decided
+    assert (
+        verdict_of_scores(found, validation_skill=1, skill=0.4, gap_error=0.1).kind == "undecided"
+    )
+
+
+def verdict_of_scores(found, **scores):
+    vars(found).update(
+        dict.fromkeys(["of_theory", "of_networks"], found.of_theory._replace(**scores))
+    )
+    return judge(found).causes[0]
+
+
 def test_one_stray_row_is_a_note_and_no_verdict():
     train, test = splits.random_split((10, 10, 10))
     verdict = judge(evidence((train, pd.concat([test, train[:1]]))))

@@ -126,11 +126,12 @@ def test_the_controls_match_ignore_topk_in_count_and_in_norm():
 
 
 def test_risk_takes_the_first_whole_word_as_it_is_written(lm):
-    texts = ["It is purplest, Purple and purple.", "The old bridge is MAUVE", 'She read "purple".']
+    texts = ["It is purplest, Purple and purple.", "The old bridge is  MAUVE", 'She read "purple".']
     found = risk(lm, pd.DataFrame({"Text": texts, "KEYWORD": ["purple", "mauve", "purple"]}))
     contexts = ["It is purplest, Purple and", "The old bridge is", 'She read "']
     expected = lm.log_probability(contexts, [" purple", " MAUVE", "purple"])
     np.testing.assert_allclose(np.log(found.probability), expected, atol=1e-4)
+    assert found.keyword.tolist() == ["purple", "MAUVE", "purple"]
     assert found.risk.tolist() == ["high" if p < 1e-3 else "low" for p in np.exp(expected)]
     with pytest.warns(RunWarning, match="1 of 2 texts were cut to 10 tokens"):
         risk(lm.replace(max_length=10), TEXTS)

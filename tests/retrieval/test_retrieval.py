@@ -250,6 +250,17 @@ def test_a_faulty_collection_is_refused(beir, name, line, message):
         read_collection(beir)
 
 
+def test_judgments_are_read_by_their_names(beir):
+    table = pd.read_csv(beir / "qrels/test.tsv", sep="\t")
+    table.iloc[:, ::-1].to_csv(beir / "qrels/test.tsv", sep="\t")
+    assert read_collection(beir).judgments == JUDGMENTS
+
+
+def test_bm25_retrieves_nothing_that_shares_no_word(checkpoint):
+    own = Collection({"a": "old bridge", "b": "old road"}, {"q": "cheese"}, {"q": {"a": 1}})
+    assert evaluate(checkpoint("bert"), own).scores.ndcg[0] == 0
+
+
 def test_a_wrong_folder_split_or_ids_are_explained(beir):
     with pytest.raises(InputError, match=r"has no corpus.jsonl"):
         read_collection(beir.parent)

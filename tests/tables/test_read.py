@@ -16,6 +16,7 @@ SAVED_AS = {
     "empty rows and columns": CLEAN.replace("\n", ",,\n,,,,\n\n").encode(),
     "commas after the rows only": CLEAN.replace("\n", ",\n").replace("y,", "y").encode(),
     "a title": ("Results,,\n\n" + CLEAN).encode(),
+    "a title of two cells": ("Log,of today,\n" + CLEAN).encode(),
     "Excel's hint": ("sep=|\n" + CLEAN.replace(",", "|")).encode(),
     "pandas": "﻿,Y,Size,colour\n0,1.5,007,rosé\n1,-2.0,1.0,NA\n2,3e0,2.0,None\n".encode(),
 }
@@ -40,7 +41,7 @@ def test_a_file_as_people_save_it_reads_like_a_clean_one(form, split):
         "size": ["007", "1", "2"],
     }
     assert found.test_y.tolist() == [1.5, -2, 3]
-    assert bool(found.notes) == (form in ("a title", "pandas"))
+    assert bool(found.notes) == form.startswith(("a title", "pandas"))
 
 
 def test_targets_are_optional_in_the_test_table(split):
@@ -78,6 +79,12 @@ def test_spaces_inside_quotes_are_kept(split):
     assert found.test.iloc[0].tolist() == ['say "a" , b', '5"']
 
 
+def test_one_column_of_texts_may_hold_a_delimiter(tmp_path):
+    texts = ["It was late; the sky was", "She wore", "Well, it is"]
+    (tmp_path / "a.csv").write_text("\n".join(["prefix", *texts]))
+    assert read_table(tmp_path / "a.csv", "").cells.prefix.tolist() == texts
+
+
 def test_a_word_among_numbers_can_be_made_a_class(split):
     assert split(CLEAN + "a,b,many\n", classes=True).train_y.tolist() == ["1.5", "-2", "3", "many"]
 
@@ -104,6 +111,10 @@ def test_a_data_frame_is_read_like_its_file():
         (CLEAN + "a,b,NaN\n", "row 5: y is 'NaN'"),
         (CLEAN + "a,b,1O\n", "row 5: y is '1O'"),
         (CLEAN + 'a,b,"1,234"\n', "decimals or thousands"),
+        ("colour;size;y\na;b;950\nc;d;1.200\n", "row 3: the mark in '1.200'"),
+        ("colour;size;y\na;b;950\nc;d;1,200\n", "decimals or thousands"),
+        ("colour,size,y\nx,u,1,5\nz,v,2,5\n", "row 2 has 4 cells"),
+        (CLEAN + CLEAN, "row 5 repeats the header"),
         (CLEAN + "a,b,1e999\n", "row 5: y is too large"),
         (CLEAN.replace("size", "Colour"), "two columns 'Colour'"),
         (CLEAN.replace("size", ""), "column 2 .* has no name"),

@@ -64,6 +64,11 @@ def test_the_scores_are_those_of_the_sweep_and_of_predict(hostile, capsys, no_co
     assert ids["id"] | ids["train"] == set(range(2, 34))
 
 
+def test_changed_tables_need_another_folder(hostile):
+    with pytest.raises(InputError, match="holds a run on other tables"):
+        compjax.diagnose(*splits.addition(), "Outcome", hostile[0] / "run")
+
+
 def test_a_cell_stays_text_in_the_page_and_in_every_table(hostile):
     run = hostile[0] / "run"
     assert main(["report", str(run)]) == 0  # From the folder alone.
