@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -74,11 +75,9 @@ class Problem:
             parts["id"] = split.train[held], train[held], split.train_y[held]
         if split.test_y is not None:
             parts["ood"] = split.test, test, split.test_y
-        task = Task.from_arrays(
-            **{name: (x, self._encoded(y)) for name, (_, x, y) in parts.items()},
-            row_ids={name: _row_ids(cells) for name, (cells, _, _) in parts.items()},
-            name="table",
-        )
+        pairs: dict[str, Any] = {name: (x, self._encoded(y)) for name, (_, x, y) in parts.items()}
+        ids = {name: _row_ids(cells) for name, (cells, _, _) in parts.items()}
+        task = Task.from_arrays(**pairs, row_ids=ids, name="table")
         components = {
             name: dict(zip(split.train.columns, x.T, strict=True))
             for name, (_, x, _) in parts.items()

@@ -189,7 +189,8 @@ def _answers(run: Run, problem: Problem, notes: list[str]) -> dict[str, list[Ans
     require(len(finished), "every network diverged; lower grid.learning_rate, in a new folder")
     if lost := len(results) - len(finished):
         notes.append(f"{lost} of the {len(results)} networks diverged, and are left out.")
-    inputs, found = np.vstack([train[problem.held_out], test]), {}
+    inputs = np.vstack([train[problem.held_out], test])
+    found: dict[str, list[Answers]] = {}
     for member in finished.itertuples():
         snapshot = run.snapshot(member.member)
         outputs = activations(snapshot.apply_fn, snapshot.params, inputs, batch_size=4096)
@@ -206,7 +207,7 @@ def _can_probe(problem: Problem) -> bool:
 
 def _save_audit(run: Run, audit: Audit, evidence: Evidence) -> None:
     found, problem = audit.to_json(), evidence.problem
-    if evidence.labelled:
+    if problem.split.test_y is not None:
         tables = []
         for name, models in (("kernel theory", [evidence.theory]), ("networks", evidence.judged)):
             errors = np.array([problem.errors(m.test, problem.split.test_y) for m in models])
