@@ -77,7 +77,7 @@ your --prefixes. Without it, 60 built-in texts. It needs: pip install 'compjax[p
 
 examples:
   compjax prime texts.csv                              the predicted risk, without training
-  compjax prime texts.csv --train runs/mine --exposures 20 --topk 0.08
+  compjax prime texts.csv --train runs/mine --exposures 10 --topk 0.08
   compjax prime --model openai-community/gpt2 --train runs/gpt2 --config.grid.seed=0,1,2"""
 
 _RETRIEVE_EXAMPLES = """\
@@ -202,7 +202,7 @@ def make_parser() -> argparse.ArgumentParser:
     prime = command("prime", "predict or measure the spill of a text's keyword", _PRIME_EXAMPLES)
     prime.add_argument("texts", metavar="TEXTS", nargs="?", help="a table of texts and keywords")
     _model_options(prime, "distilbert/distilgpt2")
-    prime.add_argument("--exposures", type=int, metavar="N", help="of each text (default: 3)")
+    prime.add_argument("--exposures", type=int, metavar="N", help="of each text (default: 20)")
     prime.add_argument("--spacing", type=int, metavar="N", help="steps between them (default: 1)")
     prime.add_argument("--topk", type=float, metavar="SHARE", help="also score ignore-topk")
     prime.add_argument("--prefixes", metavar="FILE", help="unrelated contexts: prefix and theme")

@@ -117,8 +117,8 @@ def _risk_lines(table: pd.DataFrame) -> Iterator[str]:
     yield ""
     yield from wrapped(
         f"{(table.risk == 'high').sum():,} of {len(table):,} keywords are less likely than 1e-3, "
-        "below which arXiv 2504.09522 found strong priming. That is a rule for large models; "
-        "--train DIR measures this one."
+        "below which arXiv 2504.09522 found strong priming. Small models prime above it too, "
+        "though less; --train DIR measures this one."
     )
 
 

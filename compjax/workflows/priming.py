@@ -57,7 +57,7 @@ def prime(
     texts: Source,
     out_dir: str | os.PathLike[str],
     *,
-    exposures: int = 3,
+    exposures: int = 20,
     spacing: int = 1,
     topk: float | None = None,
     prefixes: Source | None = None,

@@ -1,5 +1,6 @@
 """The study's figures. Scores are drawn as factors, on logarithmic axes."""
 
+import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
@@ -12,7 +13,8 @@ _PRIMING = "priming: rise in unrelated contexts"
 
 
 def _as_factors(ax: Axes, label: str) -> None:
-    ax.yaxis.set_major_locator(MultipleLocator(1))
+    narrow = np.ptp(ax.get_ylim()) < 1.5
+    ax.yaxis.set_major_locator(MultipleLocator(np.log10(2) if narrow else 1))
     ax.yaxis.set_major_formatter(FuncFormatter(lambda log, _: f"{10**log:,.10g}×"))
     ax.set_ylabel(label)
 
@@ -25,9 +27,9 @@ def _draw_scatter(ax: Axes, rows: pd.DataFrame, title: str) -> None:
         ax.scatter(own.log10_probability, own.priming, 18, color=color, marker=marker, label=kind)
     ax.axvline(CUT, color="grey", ls=":")
     ax.axhline(0, color="grey", lw=0.6)
-    ax.xaxis.set_major_locator(MultipleLocator(1))
+    ax.xaxis.set_major_locator(MultipleLocator(3))
     ax.xaxis.set_major_formatter(FuncFormatter(lambda log, _: f"1e{log:.0f}" if log else "1"))
-    ax.set(title=title, xlabel="probability of the keyword in its text, before learning")
+    ax.set(title=title, xlabel="the keyword's probability before learning")
     _as_factors(ax, _PRIMING)
 
 
@@ -66,7 +68,7 @@ def exposures(table: pd.DataFrame) -> dict[str, Figure]:
     curves[0].legend()
     rows = at_end(table, "few")
     _draw_scatter(few, rows, f"after {rows.exposures.max():.0f} exposures")
-    few.legend(fontsize="small", ncols=3)
+    few.legend(fontsize="small", loc="upper left", ncols=2, columnspacing=0.5, handletextpad=0)
     return {"exposures": figure}
 
 

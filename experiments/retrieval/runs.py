@@ -33,7 +33,7 @@ SETTINGS: dict[Scale, dict[str, Setting]] = {
     "smoke": {"top": Setting(1, 16, _SMOKE), "whole": Setting(None, 16, _SMOKE)},
     "cpu": {
         "top": Setting(1, 2000, {}),
-        "whole": Setting(None, 2000, {"grid.scalars.share": (0, 1)}),
+        "whole": Setting(None, 2000, {"grid.scalars.share": (0, 1), "train.steps": 100}),
     },
     "paper": {"top": Setting(1, 100_000, _PAPER), "whole": Setting(None, 100_000, _PAPER)},
 }

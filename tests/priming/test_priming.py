@@ -149,7 +149,7 @@ def test_risk_takes_the_first_whole_word_as_it_is_written(lm):
         (TEXTS, {"exposures": 0}, "set train.steps"),
         (TEXTS, {"spacing": 0}, "spacing must be a whole number of at least 1"),
         (TEXTS, {"topk": 8}, "a fraction such as 0.08"),
-        (TEXTS, {"config": {"train": {"steps": 2}}}, "take 3 steps"),
+        (TEXTS, {"config": {"train": {"steps": 2}}}, "take 20 steps"),
     ],
 )
 def test_bad_input_is_refused_before_anything_is_written(lm, tmp_path, texts, options, message):
