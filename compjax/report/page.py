@@ -42,7 +42,7 @@ def write_report(
     """Writes `phase_diagram.png`, `phase_diagram.pdf` and `report.html`; returns the last.
 
     The page shows the folder's analysis, audit and diagnosis, if it has them. Given a `fresh`
-    analysis, the page goes into that one's folder, and no diagram is replaced.
+    analysis, only the page is written, into that one's folder.
     """
     pivots, panels = read_pivots(root), split_panels(manifest)
     analysis = fresh or _saved(Analysis.read, root)
@@ -50,7 +50,7 @@ def write_report(
     with mpl.rc_context(style.RC):
         figure = diagram_figure(results, panels)
         png = style.render(figure)
-        if not fresh or (fresh.path == root and not (root / "phase_diagram.png").exists()):
+        if not fresh:
             write_file(root / "phase_diagram.png", png)
             write_file(root / "phase_diagram.pdf", style.render(figure, "pdf"))
         analysed = collections.defaultdict(list)

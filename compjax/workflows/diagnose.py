@@ -132,7 +132,7 @@ def diagnose(
         earlier is None or earlier.groups[0].task["fingerprint"] == task.fingerprint,
         f"{out_dir} holds a run on other tables, or on these before a change; choose another --out",
     )
-    run = run_sweep(fields, out_dir, task=task, progress=progress, report=False)
+    run = run_sweep(fields, out_dir, task=task, progress=progress)
     say = Display(0, progress, "", "").note
     networks = _answers(run, problem, notes)
 

@@ -39,7 +39,7 @@ from compjax.workflows.sweep import run_sweep
 TABLES = ("retrieval.csv", "retrieval_queries.csv", "retrieval_edits.csv")
 _TRAINING_ROWS, _TEST_ROWS = 2000, 400
 # The most bytes of tuned weights that are held at once; each such set encodes the documents anew.
-_HELD_BYTES = 2**29
+_HELD_BYTES = 2**30
 
 
 class TradeOff(NamedTuple):

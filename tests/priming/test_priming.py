@@ -57,6 +57,7 @@ def by_hand(lm, text, shown):
     return params
 
 
+@pytest.mark.slow
 def test_scores_are_those_of_a_plain_training_loop(lm, tmp_path, no_compiling):
     config = compjax.get_config("priming")
     config.grid.learning_rate = 1e-2

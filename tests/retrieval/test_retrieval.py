@@ -164,6 +164,7 @@ def test_edits_keep_the_words_and_vocabularies_are_apart():
     assert shared == {*grammar.split(), "underneath"}
 
 
+@pytest.mark.slow
 def test_tuning_scores_each_member_as_it_would_be_scored_alone(
     checkpoint, tmp_path, monkeypatch, no_compiling
 ):
