@@ -11,7 +11,7 @@ from experiments.benchmarks.measure import hardware, spread, timed_command
 
 _ROWS, _TRAINING_ROWS = 10_000, 8000
 # Columns, the values of each, and the classes; 0 for a number.
-_TABLES = [(2, 150, 0), (6, 10, 0), (6, 10, 5), (20, 10, 2)]
+_TABLES = [(6, 10, 0), (6, 10, 5), (20, 10, 2)]
 
 
 def _write(folder: Path, columns: int, values: int, classes: int) -> list[str]:

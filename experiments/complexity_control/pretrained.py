@@ -85,7 +85,7 @@ def _figures(table: pd.DataFrame) -> dict[str, Figure]:
     figure = Figure((4.8 * len(models), 5.8), layout="constrained")
     grid = figure.subplots(2, len(models), sharey="row", sharex="col", squeeze=False)
     for (ranks, condensed), (model, own) in zip(grid.T, models, strict=True):
-        kinds = own.groupby("matrix", sort=False)
+        kinds = own.sort_values("layer", kind="stable").groupby("matrix", sort=False)
         for (kind, rows), color, marker in zip(
             kinds, style.shades(len(kinds)), style.MARKERS, strict=False
         ):
@@ -95,7 +95,7 @@ def _figures(table: pd.DataFrame) -> dict[str, Figure]:
         for ax, level in ((ranks, 1), (condensed, 0)):
             ax.axhline(level, color="grey", ls=":", label="random initialisation")
         ranks.set(title=model, ylim=(0, 1.05))
-        condensed.set(xlabel="block", xticks=own.layer.unique()[:: -(-len(own) // 72)])
+        condensed.set(xlabel="block", xticks=np.unique(own.layer)[:: -(-len(own) // 72)])
     grid[0, 0].set_ylabel("stable rank, over that at random")
     grid[1, 0].set_ylabel("condensation")
     figure.legend(*ranks.get_legend_handles_labels(), loc="outside upper center", ncols=7)
