@@ -1,14 +1,16 @@
-"""The rows of the two masking analyses of arXiv 2501.08537, for an anchor task of any size."""
+"""Commutativity and the two masking analyses of arXiv 2501.08537, for any size of anchor task."""
 
 import itertools
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import jax
 import numpy as np
 
-from compjax.analysis.activations import activations
+from compjax.analysis.activations import activations, commutativity
 from compjax.analysis.condensation import cosine_contrast
 from compjax.analysis.masking import mask_position
+from compjax.analysis.readings import OUTPUT, Prepare, Reader, Reading, Sites
 from compjax.analysis.snapshot import Snapshot
 from compjax.errors import InputError, require
 from compjax.tasks import Task
@@ -33,7 +35,7 @@ class Masking(NamedTuple):
 
     def check(self, snapshot: Snapshot) -> None:
         """Raises `InputError` unless the mask hides the token from this kind of model."""
-        require_logits(snapshot, self.rows)
+        _require_logits(snapshot, self.rows)
         rng, other = np.random.default_rng(0), self.rows.copy()
         other[:, self.position] -= 1
         # Random weights, since small or zero ones would hide a leak.
@@ -90,15 +92,44 @@ def anchor_masked(task: Task) -> Masking:
     return Masking(rows, start + 2, v, np.arange(len(v)))
 
 
-def require_anchor_task(task: Task) -> None:
-    """Raises `InputError` for any other."""
+def masking_analysis(design: Callable[[Task], Masking]) -> Prepare:
+    """The score of a design's rows, with that of the unmasked model as its control."""
+
+    def prepare(first: Snapshot, sites: Sites) -> Reader:
+        masking = design(first.task)
+        masking.check(first)
+
+        def read(snapshot: Snapshot) -> Iterator[Reading]:
+            yield Reading(OUTPUT, "", masking.score(snapshot), masking.score(snapshot, False))
+
+        return read
+
+    return prepare
+
+
+def prepare_commutativity(first: Snapshot, sites: Sites) -> Reader:
+    """`commutativity` of the two anchors, on the task's last split."""
+    task = first.task
+    _require_anchor_task(task)
+    split = list(task.components)[-1]
+    x, key = task.rows[split][0], task.components[split]["position"]
+    _require_logits(first, x)
+
+    def read(snapshot: Snapshot) -> Iterator[Reading]:
+        score = commutativity(snapshot.apply_fn, snapshot.params, x, key + 1, key + 2)
+        yield Reading(OUTPUT, "", score)
+
+    return read
+
+
+def _require_anchor_task(task: Task) -> None:
     require(
         task.name == "anchor" and {"key", "position"} <= task.components.get("id", {}).keys(),
         "the task is not the anchor task",
     )
 
 
-def require_logits(snapshot: Snapshot, x: np.ndarray) -> None:
+def _require_logits(snapshot: Snapshot, x: np.ndarray) -> None:
     """Raises `InputError` unless the model is at hand, and gives one array `(rows, classes)`."""
     outputs = jax.eval_shape(snapshot.apply_fn, snapshot.params, x)
     require(getattr(outputs, "ndim", 0) == 2, "the model does not give logits (rows, classes)")
@@ -106,7 +137,7 @@ def require_logits(snapshot: Snapshot, x: np.ndarray) -> None:
 
 def _key_position(task: Task) -> int:
     """The paper's 1, or 0 if the second anchor would be last, where it cannot be hidden."""
-    require_anchor_task(task)
+    _require_anchor_task(task)
     require(task.sizes["max_length"] >= 4, "it needs rows of at least four tokens")
     return min(1, task.sizes["max_length"] - 4)
 

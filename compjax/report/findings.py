@@ -6,6 +6,7 @@ from typing import NamedTuple
 import pandas as pd
 from matplotlib.figure import Figure
 
+from compjax.analysis.readings import OUTPUT
 from compjax.report.analysis import condensation_figure, embedding_figure, ranks_figure
 from compjax.report.panels import MOST_ANALYSED_PANELS, Panel, classes_of, label
 from compjax.runs.analysis import Analysis, Example
@@ -56,7 +57,7 @@ def score_tables(
         classes = {name: found[found.member.isin(members)] for name, members in by_class}
         keys = found[["analysis", "site", "target"]].drop_duplicates().head(_MOST_SCORES)
         rows = [
-            [f"probe for {target} at {site}" if target else name.replace("_", " ")]
+            [_score_name(name, site, target)]
             + [
                 _cell(t[(t.analysis == name) & (t.site == site) & (t.target == target)])
                 for t in classes.values()
@@ -65,6 +66,13 @@ def score_tables(
         ]
         tables.append(Scores(panel.title, list(classes), rows))
     return tables
+
+
+def _score_name(analysis: str, site: str, target: str) -> str:
+    words = "probe" if analysis == "probes" else analysis.replace("_", " ")
+    if target:
+        return f"{words} for {target} at {site}"
+    return words if site == OUTPUT else f"{words} at {site}"
 
 
 def _cell(rows: pd.DataFrame) -> str:

@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from compjax.analysis.behaviour import ANALYSES, Reader, Reading
+from compjax.analysis.behaviour import ANALYSES
+from compjax.analysis.readings import Reader, Reading
 from compjax.analysis.snapshot import Snapshot
 from compjax.analysis.weights import MEASURES, measure_weights, weights_of
 from compjax.errors import InputError, RunWarning, first_line, listing, matching, require, unknown

@@ -8,7 +8,8 @@ from typing import Any
 import jax
 import numpy as np
 
-from compjax.analysis.behaviour import ANALYSES, Reader
+from compjax.analysis.behaviour import ANALYSES
+from compjax.analysis.readings import Reader
 from compjax.analysis.snapshot import Snapshot, snapshot_of
 from compjax.analysis.weights import MEASURES, measure_weights, weights_of
 from compjax.errors import InputError, blame, require, unknown
@@ -61,11 +62,10 @@ class Monitor:
             }
             row |= {name: float(np.mean(list(each.values()))), **each} if each else {}
         for name, read in self._readers.items():
-            for site, target, score, control, _ in read(snapshot):
-                column = f"{name}/{site}/{target}" if target else name
-                row |= {column: score} | (
-                    {} if math.isnan(control) else {f"{column}/control": control}
-                )
+            for reading in read(snapshot):
+                row[reading.path(name)] = reading.score
+                if not math.isnan(reading.control):
+                    row[f"{reading.path(name)}/control"] = reading.control
         if self._own:
             row |= self._own_values(self._own, snapshot)
         return {MONITORED + name: value for name, value in row.items()}

@@ -7,6 +7,9 @@ import pytest
 
 import compjax
 from compjax import InputError, analysis
+from compjax.analysis.behaviour import ANALYSES
+from compjax.analysis.readings import Reading
+from compjax.analysis.weights import MEASURES
 from compjax.models import MLP
 from tests.toys import Crash, assert_trees_close, config, crash_at, lookup_task
 
@@ -32,6 +35,25 @@ def test_monitors_record_what_the_checkpoints_hold_and_change_nothing(sweep):
     assert run.metrics["monitor/bias"].tolist() == [3] * 4 + [4] * 4
     assert all("monitor/norm" in row for row in seen)
     assert "Monitored measures" in run.write_report().read_text()
+
+
+def test_a_registered_instrument_reaches_monitors_tables_and_the_page(sweep, monkeypatch):
+    def prepare(first, sites):
+        return lambda snapshot: [Reading("a", "", 1), Reading("b", "", 2), Reading("b", "x", 3)]
+
+    monkeypatch.setitem(ANALYSES, "dead_units", prepare)
+    monkeypatch.setitem(MEASURES, "units", lambda weight: weight.matrix.shape[1])
+    run = sweep({"monitor.measures": ("dead_units", "units")})
+    last = run.metrics.iloc[-1]
+    assert [last[f"monitor/dead_units/{path}"] for path in ("a", "b", "b/x")] == [1, 2, 3]
+    assert last["monitor/units/layer_0/kernel"] == 8
+
+    found = compjax.analyze(run, steps=-1)
+    assert found.activations.score.tolist() == [1, 2, 3]
+    assert found.weights.set_index("parameter").units["layer_0/kernel"] == 8
+    page = (run.path / "report.html").read_text()
+    assert "<td>dead units at a</td>" in page
+    assert "<td>dead units for x at b</td>" in page
 
 
 def test_a_monitor_may_be_added_on_resuming(sweep):
