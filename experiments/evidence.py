@@ -1,17 +1,44 @@
-"""How the studies weigh seeds. Outcomes are often bimodal, so it compares ranks."""
+"""Claims, and how the studies weigh seeds. Outcomes are often bimodal, so they compare ranks."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from matplotlib.axes import Axes
 from scipy import stats
 
-from compjax.report import style
-from experiments.study import Claim, percent
-
 LEVEL = 0.05
+
+
+class Claim(NamedTuple):
+    """A statement, what was measured of it, and whether it holds.
+
+    `holds` is None if it was not tested; or, beside a measurement, if that cannot decide it.
+    """
+
+    claim: str
+    measured: str = ""
+    holds: bool | None = None
+
+
+def percent(scores: pd.Series) -> str:
+    """The median and range over seeds. One that diverged scores 0."""
+    low, middle, high = 100 * scores.fillna(0).quantile([0, 0.5, 1])
+    return f"{middle:.1f}% ({low:.1f} to {high:.1f})"
+
+
+def number(values: pd.Series, decimals: int = 2) -> str:
+    """The median and range over seeds."""
+    low, middle, high = values.quantile([0, 0.5, 1])
+    return f"{middle:.{decimals}f} ({low:.{decimals}f} to {high:.{decimals}f})"
+
+
+def compare(
+    claim: str, better: pd.Series, worse: pd.Series, show: Callable[[pd.Series], str] = percent
+) -> Claim:
+    """It holds if every seed of the first scores above every seed of the second."""
+    measured = f"{show(better)} against {show(worse)}, {len(better)} seeds each"
+    return Claim(claim, measured, bool(better.fillna(0).min() > worse.fillna(0).max()))
 
 
 def higher(
@@ -35,14 +62,3 @@ def auroc(scores: pd.Series, positive: pd.Series, strata: Any = 0) -> float:
     paired = is_positive[:, None] & ~is_positive[None] & (strata[:, None] == strata[None])
     wins = (np.sign(values[:, None] - values[None]) + 1) / 2
     return float(wins[paired].mean()) if paired.any() else np.nan
-
-
-def draw_against(ax: Axes, table: pd.DataFrame, x: str, series: dict[str, pd.Series]) -> None:
-    """Each series' median and range over seeds, at the evenly spaced values of a column."""
-    places = {value: i for i, value in enumerate(sorted(table[x].unique()))}
-    spreads = [
-        s.groupby(table[x].map(places)).agg(["min", "median", "max"]).dropna()
-        for s in series.values()
-    ]
-    style.draw_spreads(ax, spreads, list(series))
-    ax.set_xticks(list(places.values()), [f"{value:g}" for value in places])

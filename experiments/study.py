@@ -22,22 +22,15 @@ from compjax.report import style
 from compjax.runs.files import write_file
 from compjax.tables.write import to_csv
 from compjax.workflows.groups import ModelSource, TaskSource, builtin_task
+from experiments.evidence import Claim
 
 Scale = Literal["smoke", "cpu", "paper"]
 Runs = Mapping[str, compjax.Run]
+Changes = dict[str, Any]
 
 NOT_RUN = "not run at this scale"
-
-
-class Claim(NamedTuple):
-    """A statement, what was measured of it, and whether it holds.
-
-    `holds` is None if it was not tested; or, beside a measurement, if that cannot decide it.
-    """
-
-    claim: str
-    measured: str = ""
-    holds: bool | None = None
+# Only the first and the last weights are kept.
+LEAN = {"train.checkpoint_every": 10**9, "checkpoint.weights_only": True}
 
 
 class Sweep(NamedTuple):
@@ -72,6 +65,11 @@ class Part:
     work: Callable[[Scale, Path], pd.DataFrame] | None = None
     prepare: Callable[[Scale], object] = lambda scale: None
 
+    def planned(self, scale: Scale, out: Path) -> dict[str, Sweep]:
+        """The `sweeps`, each as a `Sweep`."""
+        found = self.sweeps(scale, out).items()
+        return {name: s if isinstance(s, Sweep) else Sweep(s) for name, s in found}
+
 
 def no_sweeps(scale: Scale, out: Path) -> Mapping[str, ConfigDict]:
     """For a part that trains nothing, or only in its `work`."""
@@ -83,24 +81,9 @@ def configure(preset: str | None, *changes: Mapping[str, Any]) -> ConfigDict:
     return as_config(functools.reduce(with_values, changes, to_fields(compjax.get_config(preset))))
 
 
-def percent(scores: pd.Series) -> str:
-    """The median and range over seeds. One that diverged scores 0."""
-    low, middle, high = 100 * scores.fillna(0).quantile([0, 0.5, 1])
-    return f"{middle:.1f}% ({low:.1f} to {high:.1f})"
-
-
-def number(values: pd.Series) -> str:
-    """The median and range over seeds."""
-    low, middle, high = values.quantile([0, 0.5, 1])
-    return f"{middle:.2f} ({low:.2f} to {high:.2f})"
-
-
-def compare(
-    claim: str, better: pd.Series, worse: pd.Series, show: Callable[[pd.Series], str] = percent
-) -> Claim:
-    """It holds if every seed of the first scores above every seed of the second."""
-    measured = f"{show(better)} against {show(worse)}, {len(better)} seeds each"
-    return Claim(claim, measured, bool(better.fillna(0).min() > worse.fillna(0).max()))
+def task_of(config: ConfigDict) -> compjax.Task:
+    """The built-in task that a config names."""
+    return builtin_task(config.task.name, {k: v for k, v in config.task.items() if v is not None})
 
 
 def main(name: str, parts: Mapping[str, Part], argv: Sequence[str] | None = None) -> int:
@@ -122,16 +105,11 @@ def _run(parts: Mapping[str, Part], chosen: Sequence[str], scale: Scale, out: Pa
     for name in chosen:
         parts[name].prepare(scale)
     _hold_to_scale(out, scale)
-    configs = {
-        name: {
-            k: s if isinstance(s, Sweep) else Sweep(s) for k, s in part.sweeps(scale, out).items()
-        }
-        for name, part in parts.items()
-    }
+    configs = {name: part.planned(scale, out) for name, part in parts.items()}
     sweeps = {name: sweep for part in chosen for name, sweep in configs[part].items()}
     # A missing file should stop the study now, and not after the parts before its own.
     for config in (sweep.config for sweep in sweeps.values() if sweep.task is None):
-        builtin_task(config.task.name, {k: v for k, v in config.task.items() if v is not None})
+        task_of(config)
     for name, (config, task, model) in sweeps.items():
         compjax.run_sweep(config, out / name, task=task, model=model)
 

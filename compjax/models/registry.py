@@ -3,6 +3,7 @@
 import flax.linen as nn
 
 from compjax.models.convolutional import ConvNet, ResNet
+from compjax.models.decoder_only import DecoderOnly
 from compjax.models.edge_sequence import EdgeSeq2Seq, EdgeTagger
 from compjax.models.graph import EdgeTransformer, RelationTransformer, UpdatingRelationTransformer
 from compjax.models.mlp import MLP, OneHotMLP
@@ -29,6 +30,7 @@ MODELS: dict[str, type[nn.Module]] = {
     "edge_seq2seq": EdgeSeq2Seq,
     "universal_seq2seq": UniversalSeq2Seq,
     "transformer_seq2seq": TransformerSeq2Seq,
+    "decoder_seq2seq": DecoderOnly,
     "convnet": ConvNet,
     "resnet": ResNet,
     "vit": ViT,

@@ -6,17 +6,23 @@ from compjax.tasks import cells
 from compjax.tasks.anchor import anchor_task
 from compjax.tasks.cell_inputs import configurable
 from compjax.tasks.concepts import concepts_task
+from compjax.tasks.facts import facts_task
 from compjax.tasks.grammar.task import grammar_task
+from compjax.tasks.hyperteacher import hyperteacher_task
 from compjax.tasks.public.aligned import cg_interp_task
 from compjax.tasks.public.cfq import cfq_dependencies_task, cfq_task
 from compjax.tasks.public.clutrr import clutrr_task
 from compjax.tasks.public.cogs import cogs_tags_task, cogs_task
 from compjax.tasks.public.scan import scan_task
 from compjax.tasks.relations import relations_task
+from compjax.tasks.sums import sums_task
 from compjax.tasks.task import Task
 
 TASKS: dict[str, Callable[..., Task]] = {
     "anchor": anchor_task,
+    "anchor_facts": facts_task,
+    "hyperteacher": hyperteacher_task,
+    "sums": sums_task,
     "concepts": concepts_task,
     "relations": relations_task,
     "clutrr": clutrr_task,

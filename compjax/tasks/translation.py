@@ -60,6 +60,7 @@ def translation_task(
         return {split: words.encode(rows, length, end=True) for split, rows in side.items()}
 
     source_ids, target_ids = encode(sources), encode(targets)
+    both_sides = source_ids["train"].shape[1] + target_ids["train"].shape[1]
     scorer = _Scorer(len(words), longest_output, 1 + float(np.mean([*map(len, targets["train"])])))
     return Task(
         splits={
@@ -72,7 +73,7 @@ def translation_task(
         loss=scorer.loss,
         evaluate={s: scorer.decode if decode and s != "train" else scorer.force for s in splits},
         summarize=functools.partial(accuracy_by_group, groups or {}),
-        sizes={"vocab_size": len(words)},
+        sizes={"vocab_size": len(words), "max_length": both_sides},
         padding=Padding(_lengths, _crop),
         notes=[
             *notes,

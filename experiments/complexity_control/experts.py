@@ -13,8 +13,8 @@ from compjax.models.calling import flatten, unflatten
 from compjax.report import style
 from experiments.complexity_control import sweeps
 from experiments.complexity_control.networks import EXPERTS
-from experiments.evidence import higher
-from experiments.study import Claim, Part, Runs, Scale, percent
+from experiments.evidence import Claim, higher, percent
+from experiments.study import Part, Runs, Scale
 
 _MARGIN = 0.05
 _SPLITS = ("id", "ood", "memory")

@@ -8,8 +8,8 @@ from matplotlib.figure import Figure
 
 from compjax.report import style
 from experiments.complexity_control import sweeps
-from experiments.evidence import auroc
-from experiments.study import Claim, Part, Runs, Scale
+from experiments.evidence import Claim, auroc
+from experiments.study import Part, Runs, Scale
 
 _SHARES = (0.1, 0.25, 0.5)
 _ALARM_RATIO, _ALARM_CHECKS, _RESAMPLES = 0.25, 3, 1000

@@ -12,8 +12,8 @@ from compjax.analysis import anchors, cosine_matrix
 from compjax.analysis.weights import measure_weights
 from compjax.report import style
 from experiments.complexity_control import sweeps
-from experiments.evidence import auroc
-from experiments.study import Claim, Part, Runs, Scale, number
+from experiments.evidence import Claim, auroc, number
+from experiments.study import Part, Runs, Scale
 
 _SEPARATES, _FEWEST = 0.9, 3
 _MASKINGS = {"key_masked": anchors.key_masked, "anchor_masked": anchors.anchor_masked}

@@ -1,36 +1,20 @@
-"""The two networks that only this study uses. Shape letters: B batch, L length, D width."""
+"""A Transformer with routed experts, and its loss. Shape letters: B batch, L length, D width."""
 
+import dataclasses
 from collections.abc import Mapping
+from typing import Any
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
-from compjax.models import Site, Transformer
+from compjax.models import Site, with_sites
 from compjax.models.blocks import Attention, FeedForward, View
 from compjax.models.parts import linear, norm
-from compjax.ops.decoding import PAD
+from compjax.tasks.task import BoundModel, Context, Task
 
 EXPERTS, CHOSEN = 4, 2
-
-
-class DecoderOnly(nn.Module):
-    """A causal Transformer that reads the source, its end mark and then the answer, as GPT-2 does.
-
-    It maps `{"source": (B, S), "target": (B, T)}` to the answer's logits `(B, T, vocabulary)`.
-    """
-
-    body: Transformer
-
-    def __call__(self, pair: Mapping[str, jax.Array], train: bool = False) -> jax.Array:
-        source, target = pair["source"], pair["target"]
-        starts = (source != PAD).sum(axis=1, keepdims=True)
-        # Each answer moves up against its source, so that no position sees padding.
-        place = jnp.arange(source.shape[1] + target.shape[1] - 1)[None]
-        taken = jnp.where(place < starts, place, place - starts + source.shape[1])
-        tokens = jnp.take_along_axis(jnp.hstack([source, target]), taken, axis=1, mode="clip")
-        before = starts - 1 + jnp.arange(target.shape[1])[None]
-        return jnp.take_along_axis(self.body(tokens, train), before[..., None], axis=1)
+_BALANCE = 0.01
 
 
 class Experts(nn.Module):
@@ -84,3 +68,13 @@ def imbalance(sites: Mapping[str, jax.Array]) -> jax.Array:
         shares = (sites[name.replace("router", "gates")] > 0).mean(axis=(0, 1)) / CHOSEN
         losses.append(EXPERTS * shares @ sites[name].mean(axis=(0, 1)))
     return jnp.mean(jnp.stack(losses))
+
+
+def balanced(task: Task) -> Task:
+    """The task, with the routers' `imbalance` added to its loss."""
+
+    def loss(model: BoundModel, batch: Any, context: Context) -> jax.Array:
+        losses, sites = with_sites(task.loss)(model, batch, context)
+        return losses + _BALANCE * imbalance(sites)
+
+    return dataclasses.replace(task, loss=loss)

@@ -9,8 +9,9 @@ from matplotlib.figure import Figure
 import compjax
 from compjax import analysis
 from experiments.complexity_control import sweeps
-from experiments.evidence import draw_against, higher
-from experiments.study import Claim, Part, Runs, Scale, number, percent
+from experiments.drawing import draw_against
+from experiments.evidence import Claim, higher, number, percent
+from experiments.study import Part, Runs, Scale
 
 _ARMS = {
     "spread_query": "forbidding condensation\nin the first queries, γ = 0.8",

@@ -7,8 +7,8 @@ from matplotlib.figure import Figure
 from compjax.report.diagram import diagram_figure
 from compjax.report.panels import at, split_panels
 from experiments.complexity_control import sweeps
-from experiments.evidence import higher
-from experiments.study import Claim, Part, Runs, Scale, number, percent
+from experiments.evidence import Claim, higher, number, percent
+from experiments.study import Part, Runs, Scale
 
 _COMMUTES = 0.7
 

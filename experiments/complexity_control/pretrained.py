@@ -15,7 +15,8 @@ from compjax.models.language import GPT2
 from compjax.pretrained import load
 from compjax.pretrained.files import Files
 from compjax.report import style
-from experiments.study import Claim, Part, Scale, no_sweeps, number
+from experiments.evidence import Claim, number
+from experiments.study import Part, Scale, no_sweeps
 
 _MODELS = ("distilbert/distilgpt2", "openai-community/gpt2")
 _NAMES: dict[Scale, tuple[str, ...]] = {

@@ -21,8 +21,8 @@ from compjax import analysis
 from compjax.report import style
 from compjax.report.panels import at
 from experiments.complexity_control import sweeps
-from experiments.evidence import higher
-from experiments.study import Claim, Part, Runs, Scale, number, percent
+from experiments.evidence import Claim, higher, number, percent
+from experiments.study import Part, Runs, Scale
 
 _SPACES = ("tokens", "block_0/output", "final")
 _NEIGHBOURS, _WEIGHTS = (1, 4, 16), np.linspace(0, 1, 11)

@@ -8,8 +8,9 @@ from matplotlib.figure import Figure
 from compjax.report import style
 from compjax.report.panels import at
 from experiments.complexity_control import sweeps
-from experiments.evidence import draw_against, higher
-from experiments.study import Claim, Part, Runs, Scale
+from experiments.drawing import draw_against
+from experiments.evidence import Claim, higher
+from experiments.study import Part, Runs, Scale
 
 _LEARNED = 0.1
 

@@ -4,22 +4,17 @@ Rates and step counts were chosen on training and in-distribution accuracy. The 
 picked, on other seeds, to hold all three phases.
 """
 
-import functools
 import math
 from pathlib import Path
-from typing import Any
 
 from ml_collections import ConfigDict
 
-from compjax.models import Transformer
 from compjax.tasks import Task
-from experiments.complexity_control.networks import DecoderOnly, ExpertTransformer
-from experiments.complexity_control.problems import memory_task, sums_task
+from experiments.complexity_control.networks import ExpertTransformer, balanced
 from experiments.edge_transformer import stand_ins
-from experiments.study import Scale, Sweep, configure
+from experiments.study import LEAN, Changes, Scale, Sweep, configure, task_of
 
 Sweeps = dict[str, Sweep]
-Changes = dict[str, Any]
 
 FRESH = "_fresh_seeds"
 QUERY, BLOCKS = "block_0/attention/query/kernel", "block_*"
@@ -31,7 +26,6 @@ EXPERT_ARMS = {
     "mixed": (0.3, 0.8),
 }
 
-_LEAN = {"train.checkpoint_every": 10**9, "checkpoint.weights_only": True}
 _TINY = {"train.steps": 4, "train.batch_size": 8, "eval.every": 2, "eval.batch_size": 64}
 _TINY_ANCHOR = _TINY | {"task.train_rows": 64, "task.id_rows": 64, "task.ood_rows": 64}
 _TINY_MODEL = {"model.width": 8, "model.depth": 1, "model.heads": 1}
@@ -44,7 +38,7 @@ def _seeds(scale: Scale, count: int, first: int = 0) -> Changes:
 def _anchor(scale: Scale, *changes: Changes, paper: str = "anchor_paper_s") -> ConfigDict:
     """The `anchor` preset, or one of the paper's models."""
     tiny = _TINY_ANCHOR | _TINY_MODEL if scale == "smoke" else {}
-    return configure(paper if scale == "paper" else "anchor", _LEAN, *changes, tiny)
+    return configure(paper if scale == "paper" else "anchor", LEAN, *changes, tiny)
 
 
 def phases(scale: Scale, out: Path) -> Sweeps:
@@ -152,16 +146,10 @@ def penalties(scale: Scale, out: Path) -> Sweeps:
     }
 
 
-def _with_facts(config: ConfigDict) -> Task:
-    """The config's anchor task, and as many rows of facts again."""
-    options = {name: value for name, value in config.task.items() if value is not None}
-    del options["name"]
-    return memory_task(options["train_rows"], **options)
-
-
 def _memory(scale: Scale, *changes: Changes) -> ConfigDict:
     sized = {"task.train_rows": 6000, "train.steps": 3000} if scale == "cpu" else {}
-    return _anchor(scale, sized, _seeds(scale, 6), {"eval.predictions": False}, *changes)
+    facts = {"task.name": "anchor_facts", "eval.predictions": False}
+    return _anchor(scale, sized, _seeds(scale, 6), facts, *changes)
 
 
 def experts(scale: Scale, out: Path) -> Sweeps:
@@ -177,7 +165,7 @@ def experts(scale: Scale, out: Path) -> Sweeps:
     return {
         f"experts_{arm}": Sweep(
             _memory(scale, grid, {"init.overrides": {"*/expert_[01]/*": a, "*/expert_[23]/*": b}}),
-            _with_facts,
+            lambda config: balanced(task_of(config)),
             model,
         )
         for arm, (a, b) in EXPERT_ARMS.items()
@@ -187,7 +175,7 @@ def experts(scale: Scale, out: Path) -> Sweeps:
 def retrieval(scale: Scale, out: Path) -> Sweeps:
     """Plain Transformers on the same mixture."""
     grid = {"grid.gamma": (0.3, 0.8), "grid.weight_decay": (0.01, 0.6, 1.0)}
-    return {"facts": Sweep(_memory(scale, grid), _with_facts)}
+    return {"facts": Sweep(_memory(scale, grid))}
 
 
 def _transfer(scale: Scale, steps: int, rate: float, batch: int, *changes: Changes) -> ConfigDict:
@@ -201,16 +189,12 @@ def _transfer(scale: Scale, steps: int, rate: float, batch: int, *changes: Chang
         "train.buckets": 3,
     }
     tiny = _TINY | {"train.buckets": 1} if scale == "smoke" else {}
-    return configure(None, common, _LEAN, _seeds(scale, 3), *changes, tiny)
+    return configure(None, common, LEAN, _seeds(scale, 3), *changes, tiny)
 
 
-def _decoder(width: int, depth: int, heads: int, config: ConfigDict, task: Task) -> DecoderOnly:
-    words, pair = task.sizes["vocab_size"], task.rows["train"][0]
-    length = pair["source"].shape[1] + pair["target"].shape[1]
-    mlp_width = 4 * width if width == 768 else None
-    return DecoderOnly(
-        Transformer(words, words, length, width, depth, heads, mlp_width=mlp_width, readout="all")
-    )
+def _decoder(width: int, depth: int, heads: int) -> Changes:
+    sizes = {"model.width": width, "model.depth": depth, "model.heads": heads}
+    return {"model.name": "decoder_seq2seq", **sizes}
 
 
 def _gpt2(*changes: Changes) -> Sweep:
@@ -220,8 +204,8 @@ def _gpt2(*changes: Changes) -> Sweep:
         "optimizer.schedule": "constant",
         "optimizer.warmup": 0.0,
     }
-    config = _transfer("paper", 50_000, 5e-5, 140, published, *changes)
-    return Sweep(config, model=functools.partial(_decoder, 768, 12, 12))
+    model = _decoder(768, 12, 12) | {"model.mlp_width": 4 * 768}
+    return Sweep(_transfer("paper", 50_000, 5e-5, 140, published, model, *changes))
 
 
 def scan(scale: Scale, out: Path) -> Sweeps:
@@ -236,8 +220,7 @@ def scan(scale: Scale, out: Path) -> Sweeps:
             "task.train_rows": None,
         }
         task["task.validation_rows"], sizes = 2, (8, 1, 1)
-    config = _transfer(scale, 4000, 3e-3, 32, task)
-    return {"scan": Sweep(config, model=functools.partial(_decoder, *sizes))}
+    return {"scan": Sweep(_transfer(scale, 4000, 3e-3, 32, task, _decoder(*sizes)))}
 
 
 def cogs(scale: Scale, out: Path) -> Sweeps:
@@ -259,15 +242,15 @@ def cogs(scale: Scale, out: Path) -> Sweeps:
 
 def addition(scale: Scale, out: Path) -> Sweeps:
     """Two layers and one head; two digits, or the paper's three."""
-    task, width, steps = {
-        "smoke": ((1, 40, 9), 8, 4),
-        "cpu": ((2, 4000, 1000), 64, 5000),
-        "paper": ((3, 200_000, 10_000), 400, 50_000),
+    digits, train_rows, test_rows, width, steps = {
+        "smoke": (1, 40, 9, 8, 4),
+        "cpu": (2, 4000, 1000, 64, 5000),
+        "paper": (3, 200_000, 10_000, 400, 50_000),
     }[scale]
-    rate = 1e-3 / math.sqrt(width / 64)
-    config = _transfer(scale, steps, rate, 64, _seeds(scale, 4))
-    model = functools.partial(_decoder, width, 2, 1)
-    return {"addition": Sweep(config, lambda config: sums_task(*task), model)}
+    task = {"task.name": "sums", "task.digits": digits, "task.decode": False}
+    task |= {"task.train_rows": train_rows, "task.test_rows": test_rows}
+    rate, model = 1e-3 / math.sqrt(width / 64), _decoder(width, 2, 1)
+    return {"addition": Sweep(_transfer(scale, steps, rate, 64, _seeds(scale, 4), task, model))}
 
 
 def diffusion(scale: Scale, out: Path) -> Sweeps:
@@ -290,6 +273,6 @@ def diffusion(scale: Scale, out: Path) -> Sweeps:
         "easy": {"task.split": "easy"},
     }
     return {
-        f"diffusion_{name}": Sweep(configure("concepts", _LEAN, _seeds(scale, 3), grid, sized))
+        f"diffusion_{name}": Sweep(configure("concepts", LEAN, _seeds(scale, 3), grid, sized))
         for name, grid in grids.items()
     }

@@ -13,8 +13,8 @@ from compjax.report.diagram import diagram_figure
 from compjax.report.panels import at, split_panels
 from compjax.tasks.concepts import CONCEPTS
 from experiments.complexity_control import sweeps
-from experiments.evidence import higher
-from experiments.study import Claim, Part, Runs, Scale
+from experiments.evidence import Claim, higher
+from experiments.study import Part, Runs, Scale
 
 _SHOWN, _LEAST_GAP, _FITTED = 4, 0.05, 0.9
 # By run: its name in a claim, its score, and the in-distribution score that controls for fit.

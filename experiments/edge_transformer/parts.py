@@ -5,7 +5,8 @@ from collections.abc import Iterator, Sequence
 import pandas as pd
 
 from experiments.edge_transformer import figures, sweeps
-from experiments.study import Claim, Part, Runs, Scale, compare, percent
+from experiments.evidence import Claim, compare, percent
+from experiments.study import Part, Runs, Scale
 
 
 def _clutrr(runs: Runs, scale: Scale) -> Iterator[Claim]:

@@ -10,10 +10,11 @@ from sklearn.cluster import KMeans
 from sklearn.metrics import adjusted_rand_score
 
 from compjax.report import style
-from experiments.evidence import draw_against, higher
+from experiments.drawing import draw_against
+from experiments.evidence import Claim, higher, number, percent
 from experiments.exposure.configs import problem_config
 from experiments.exposure.scenes import MOST, VALUES, matched_reader, scene_task, scenes
-from experiments.study import Claim, Part, Runs, Scale, Sweep, number, percent
+from experiments.study import Part, Runs, Scale, Sweep
 
 # By what is held out, the codes that are compared.
 _CODES = {

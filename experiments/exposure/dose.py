@@ -12,10 +12,10 @@ from ml_collections import ConfigDict
 from compjax.exposure import split_with_exposures
 from compjax.tasks import Task
 from compjax.tasks.parts import with_parts
-from compjax.workflows.groups import builtin_task
-from experiments.evidence import draw_against, higher
+from experiments.drawing import draw_against
+from experiments.evidence import Claim, higher, percent
 from experiments.exposure.configs import problem_config
-from experiments.study import Claim, Part, Runs, Scale, Sweep, percent
+from experiments.study import Part, Runs, Scale, Sweep, task_of
 
 DOSES = (0, 1, 2, 3, 5, 10, 30, 100)
 _PAIR, _FEW, _ON = {"first": 3, "second": 4}, 3, 0.9
@@ -28,7 +28,7 @@ def dosed_task(config: ConfigDict) -> Task:
 
     All doses share the rest of that pair as `ood`. (4, 3) stays unseen, as `mirror`.
     """
-    task = builtin_task("anchor", {k: v for k, v in config.task.items() if v is not None})
+    task = task_of(config)
     order = "train", "ood"
     tokens, y = (np.concatenate([task.rows[name][i] for name in order]) for i in (0, 1))
     parts = pd.concat(

@@ -11,11 +11,12 @@ import compjax
 from compjax.exposure import subgraph_exposure
 from compjax.exposure.graphs import NODE_CLASSES
 from compjax.report import style
-from experiments.evidence import auroc, draw_against, higher
+from experiments.drawing import draw_against
+from experiments.evidence import Claim, auroc, higher, number, percent
 from experiments.exposure.computations import KINDS
-from experiments.exposure.configs import COSINE, Changes, problem_config
+from experiments.exposure.configs import COSINE, problem_config
 from experiments.exposure.scratchpads import Corpus, corpus_of, scratchpad_task
-from experiments.study import Claim, Part, Runs, Scale, Sweep, number, percent
+from experiments.study import Changes, Part, Runs, Scale, Sweep
 
 _FEWEST = 10  # Right answers, and wrong ones, for a comparison of the two.
 _SIZES: dict[Scale, dict[str, tuple[str, str]]] = {

@@ -9,10 +9,10 @@ from matplotlib.figure import Figure
 
 import compjax
 from compjax.report import style
-from experiments.evidence import higher
-from experiments.exposure.configs import COSINE, Changes, problem_config
+from experiments.evidence import Claim, higher, number, percent
+from experiments.exposure.configs import COSINE, problem_config
 from experiments.exposure.odd_one_out import CHANCE, PROPERTIES, Comparer, base_task, mask_task
-from experiments.study import Claim, Part, Runs, Scale, Sweep, configure, number, percent
+from experiments.study import Changes, Part, Runs, Scale, Sweep, configure
 
 _ARMS = ("untrained", "from scratch", "pretrained")
 _SOLVED = 0.9

@@ -1,31 +1,45 @@
 """Whether plain MLPs generalise to unseen subsets of modules, given coverage and size."""
 
+import functools
 from collections.abc import Iterator
 from pathlib import Path
+from typing import get_args
 
 import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
+from ml_collections import ConfigDict
 from sklearn.linear_model import Ridge
 
 import compjax
 from compjax.analysis import activations
 from compjax.report import style
-from experiments.evidence import draw_against, higher
-from experiments.exposure.configs import COSINE, Changes, problem_config
-from experiments.exposure.hyperteacher import SUPPORTS, hyperteacher_task
-from experiments.study import Claim, Part, Runs, Scale, Sweep, number
+from compjax.tasks.supports import Support
+from experiments.drawing import draw_against
+from experiments.evidence import Claim, higher, number
+from experiments.exposure.configs import COSINE, part_config
+from experiments.study import Changes, Part, Runs, Scale
 
 _SUCCESS, _PROBED_INPUTS = 0.95, 16
 _COVERAGE, _WIDTH, _SUPPORT, _DRAW = "coverage", "width", "support", "draw"
+_AXES = {
+    _COVERAGE: "task.coverage",
+    _WIDTH: "model.width",
+    _SUPPORT: "task.support",
+    _DRAW: "task.seed",
+}
+_SUPPORTS = get_args(Support)
+_three = functools.partial(number, decimals=3)
 
-_SMALL = {"modules": 8, "most_active": 3, "size": 8, "inputs": 4, "coverage": 0.2}
-_PAPER = {"modules": 16, "most_active": 3, "size": 16, "inputs": 16, "coverage": 0.15}
 _TRAINING: dict[Scale, Changes] = {
     "smoke": {"model.width": 8, "model.depth": 2},
     "cpu": {"model.width": 128, "model.depth": 3, "grid.learning_rate": 5e-3, "train.steps": 3000}
     | COSINE,
     "paper": {
+        "task.modules": 16,
+        "task.size": 16,
+        "task.inputs_per_row": 16,
+        "task.coverage": 0.15,
         "model.width": 1024,
         "model.depth": 4,
         "grid.learning_rate": 3e-4,
@@ -39,19 +53,17 @@ _COVERAGES = {"smoke": (0.2, 0.8), "cpu": (0.1, 0.2, 0.4, 0.8), "paper": (0.02, 
 _WIDTHS = {"smoke": (8,), "cpu": (16, 48, 128), "paper": (64, 256, 1024)}
 
 
-def _sweeps(scale: Scale, out: Path) -> dict[str, Sweep]:
-    def sweep(seeds: int, **axes: tuple[object, ...]) -> Sweep:
-        problem = (_PAPER if scale == "paper" else _SMALL) | {_SUPPORT: "random", _DRAW: 0}
-        paths = {f"{'model' if k == _WIDTH else 'problem'}.{k}": v for k, v in axes.items()}
+def _sweeps(scale: Scale, out: Path) -> dict[str, ConfigDict]:
+    def sweep(seeds: int, **axes: tuple[object, ...]) -> ConfigDict:
+        paths = {_AXES[name]: values for name, values in axes.items()}
         grid = {"grid.seed": tuple(range(seeds)), "grid.axes": paths, "eval.rows": 16}
-        config = problem_config(scale, problem, _TRAINING[scale], grid)
-        return Sweep(config, lambda config: hyperteacher_task(**config.problem))
+        return part_config(scale, {"task.name": "hyperteacher"}, _TRAINING[scale], grid)
 
     smoke = scale == "smoke"
     return {
         "coverage": sweep(4, coverage=_COVERAGES[scale], width=_WIDTHS[scale]),
         "supports": sweep(
-            2, support=SUPPORTS[::4] if smoke else SUPPORTS, draw=(1,) if smoke else (1, 2, 3, 4)
+            2, support=_SUPPORTS[::4] if smoke else _SUPPORTS, draw=(1,) if smoke else (1, 2, 3, 4)
         ),
     }
 
@@ -63,7 +75,7 @@ def _measure(runs: Runs, scale: Scale) -> pd.DataFrame:
         first, last = (
             probes[(probes.step > 0) == t].set_index("member").value for t in (False, True)
         )
-        results = run.results.rename(columns=lambda column: column.rpartition(".")[2])
+        results = run.results.rename(columns={path: short for short, path in _AXES.items()})
         tables.append(results.assign(sweep=name, decodability=last, untrained=first))
     return pd.concat(tables)
 
@@ -93,7 +105,7 @@ def _claims(table: pd.DataFrame, scale: Scale) -> Iterator[Claim]:
 
     # Seeds share a draw's support, so the draws are the units.
     kinds = table[table.sweep == "supports"].groupby([_SUPPORT, _DRAW]).ood_r2.mean()
-    for kind in (k for k in SUPPORTS[1:] if k in kinds):
+    for kind in (k for k in _SUPPORTS[1:] if k in kinds):
         pair = (kind, "random") if kind == "balanced" else ("random", kind)
         claim = "Scaling: at equal size, a {} support beats a {} one".format(*pair)
         yield higher(claim, kinds[pair[0]], kinds[pair[1]], number)
@@ -114,10 +126,6 @@ def _claims(table: pd.DataFrame, scale: Scale) -> Iterator[Claim]:
         )
 
 
-def _three(values: pd.Series) -> str:
-    return "{1:.3f} ({0:.3f} to {2:.3f})".format(*values.quantile([0, 0.5, 1]))
-
-
 def _figures(table: pd.DataFrame) -> dict[str, Figure]:
     figure = Figure((12, 3.6), layout="constrained")
     left, middle, right = figure.subplots(1, 3, sharey=True)
@@ -127,9 +135,9 @@ def _figures(table: pd.DataFrame) -> dict[str, Figure]:
     left.axhline(_SUCCESS, color="grey", lw=0.8, ls=":")
     left.set(xlabel="share of the subsets in training", ylabel="held-out R², within tasks")
     left.legend()
-    places = kinds[_SUPPORT].map(SUPPORTS.index) + 0.1 * (kinds[_DRAW] - kinds[_DRAW].mean())
+    places = kinds[_SUPPORT].map(_SUPPORTS.index) + 0.1 * (kinds[_DRAW] - kinds[_DRAW].mean())
     middle.scatter(places, kinds.ood_r2, s=14, color=style.shades(1))
-    middle.set_xticks(np.arange(len(SUPPORTS)), SUPPORTS, fontsize="x-small")
+    middle.set_xticks(np.arange(len(_SUPPORTS)), _SUPPORTS, fontsize="x-small")
     middle.set_xlabel("kind of support, at equal size")
     for column, color, marker in zip(
         ("untrained", "decodability"), style.shades(2), "so", strict=True

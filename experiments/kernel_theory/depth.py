@@ -7,8 +7,10 @@ from matplotlib.figure import Figure
 
 from compjax import kernels, tasks
 from compjax.report.style import draw_spreads
+from experiments.drawing import spread
+from experiments.evidence import Claim
 from experiments.kernel_theory.shortcut import margin
-from experiments.study import Claim, Part, Runs, Scale, no_sweeps
+from experiments.study import Part, Runs, Scale, no_sweeps
 
 _ACTIVATIONS = ("leaky_relu", "relu", "rectified_quadratic", "step", "gaussian")
 _PANELS = {"s1": "S(1; 3)", "s2": "S(2; 3)", "s3": "S(3; 3)", "margin": "the SVM's margin on CD-3"}
@@ -51,7 +53,7 @@ def _figures(table: pd.DataFrame) -> dict[str, Figure]:
     figure = Figure((11, 3.2), layout="constrained")
     axes, groups = figure.subplots(1, 4), table.groupby("activation", sort=False)
     for ax, (column, label) in zip(axes, _PANELS.items(), strict=True):
-        lines = [g.groupby("depth")[column].agg(["min", "median", "max"]) for _, g in groups]
+        lines = [spread(g[column], g.depth) for _, g in groups]
         draw_spreads(ax, lines, [name.replace("_", " ") for name, _ in groups])
         ax.set(xlabel="hidden layers", title=label)
         ax.xaxis.get_major_locator().set_params(integer=True)

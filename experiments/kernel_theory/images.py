@@ -12,8 +12,10 @@ import compjax
 from compjax import kernels
 from compjax.report.style import draw_spreads
 from compjax.tasks.rows import take_rows
+from experiments.drawing import spread
+from experiments.evidence import Claim, compare, number, percent
 from experiments.kernel_theory import sweeps
-from experiments.study import Claim, Part, Runs, Scale, compare, number, percent
+from experiments.study import Part, Runs, Scale
 
 NAMES = {"convnet": "ConvNet", "resnet": "ResNet", "vit": "ViT"}
 
@@ -129,22 +131,17 @@ def _figure(name: str, table: pd.DataFrame) -> Figure:
     figure = Figure((10.5 if distances[1:] else 7.5, 3.4), layout="constrained")
     axes: Any = figure.subplots(1, 3 if distances[1:] else 2)
 
-    def spread(rows: pd.DataFrame, along: str, column: str) -> pd.DataFrame:
-        return rows.groupby(along)[column].agg(["min", "median", "max"])
-
     for ax, (task, metric, xlabel, title, ylabel) in zip(axes, panels, strict=False):
         own = table[table.task == task]
         seen = "seen cells, 0 apart" if distances[1:] else "seen cells"
-        lines = {seen: spread(own[own.distance == 0], "variant", f"id_{metric}")}
+        lines = {seen: spread(own[own.distance == 0][f"id_{metric}"], own.variant)}
         for d in distances:
             label = f"new cells, {d} apart" if distances[1:] else "new cells"
-            lines[label] = spread(own[own.distance == d], "variant", f"ood_{metric}")
+            lines[label] = spread(own[own.distance == d][f"ood_{metric}"], own.variant)
         draw_spreads(ax, list(lines.values()), list(lines))
         ax.set(xticks=sorted(set(own.variant)), xlabel=xlabel, ylabel=ylabel, title=title)
     if distances[1:]:
-        draw_spreads(
-            axes[2], [spread(table.dropna(subset="salience"), "distance", "salience")], [""]
-        )
+        draw_spreads(axes[2], [spread(table.salience.dropna(), table.distance)], [""])
         axes[2].set(xticks=distances, xlabel="distance between the digits", ylabel="S(1; 2)")
         axes[2].set_title("Fourth ReLU, before training")
     handles, labels = axes[0].get_legend_handles_labels()

@@ -8,7 +8,9 @@ from matplotlib.figure import Figure
 
 from compjax import kernels, tasks
 from compjax.report.style import draw_spreads
-from experiments.study import Claim, Part, Runs, Scale, no_sweeps
+from experiments.drawing import spread
+from experiments.evidence import Claim
+from experiments.study import Part, Runs, Scale, no_sweeps
 
 _ANCHORS = [(0,), (-4,), (-4, 4), (-2, 2), (-1, 0, 1), (-3, -1, 1, 3)]
 
@@ -58,7 +60,7 @@ def _claims(table: pd.DataFrame, scale: Scale) -> Iterator[Claim]:
 def _figures(table: pd.DataFrame) -> dict[str, Figure]:
     figure = Figure((5.6, 3.8), layout="constrained")
     ax, groups = figure.subplots(), dict(list(table.groupby("anchors")))
-    spreads = [g.groupby("salience").slope.agg(["min", "median", "max"]) for g in groups.values()]
+    spreads = [spread(g.slope, g.salience) for g in groups.values()]
     labels = [f"{p} anchor{'s' * (p > 1)}" if p else "dispersed (range of draws)" for p in groups]
     draw_spreads(ax, spreads, labels)
     ax.set(xlabel="salience of one component, S(1; 2)", ylabel="slope of the test predictions")

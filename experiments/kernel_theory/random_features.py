@@ -8,7 +8,9 @@ from matplotlib.figure import Figure
 
 from compjax import kernels, tasks
 from compjax.report.style import draw_spreads
-from experiments.study import Claim, Part, Runs, Scale, no_sweeps
+from experiments.drawing import spread
+from experiments.evidence import Claim
+from experiments.study import Part, Runs, Scale, no_sweeps
 
 _SALIENCE = 0.4
 
@@ -50,7 +52,7 @@ def _claims(table: pd.DataFrame, scale: Scale) -> Iterator[Claim]:
 def _figures(table: pd.DataFrame) -> dict[str, Figure]:
     figure = Figure((5.6, 3.8), layout="constrained")
     ax, groups = figure.subplots(), table.groupby("averaged")
-    spreads = [g.groupby("size").r2.agg(["min", "median", "max"]) for _, g in groups]
+    spreads = [spread(g.r2, g["size"]) for _, g in groups]
     draw_spreads(ax, spreads, ["one draw (median and range)", "mean prediction of all draws"])
     ax.axhline(table.noise.iloc[0], color="black", lw=0.8, ls="--", label="pure noise")
     ax.set(xscale="log", xlabel="size of the representation", ylabel="additivity (test R²)")

@@ -10,8 +10,10 @@ from matplotlib.figure import Figure
 import compjax
 from compjax import kernels, tasks
 from compjax.report.style import draw_spreads
+from experiments.drawing import spread
+from experiments.evidence import Claim, compare, number, percent
 from experiments.kernel_theory import sweeps
-from experiments.study import Claim, Part, Runs, Scale, compare, number, percent
+from experiments.study import Part, Runs, Scale
 
 _PANELS = {
     "train_loss": "training loss",
@@ -96,7 +98,7 @@ def _figures(table: pd.DataFrame) -> dict[str, Figure]:
     figure = Figure((11, 3.2), layout="constrained")
     axes, groups = figure.subplots(1, 4), table[table.step > 0].groupby("regime")
     for ax, (column, label) in zip(axes, _PANELS.items(), strict=True):
-        spreads = [g.groupby("step")[column].agg(["min", "median", "max"]) for _, g in groups]
+        spreads = [spread(g[column], g.step) for _, g in groups]
         draw_spreads(ax, spreads, [f"{name} (median and range of seeds)" for name, _ in groups])
         ax.set(xscale="log", xlabel="step", title=label)
         ax.xaxis.set_major_formatter("{x:g}")

@@ -12,7 +12,8 @@ from matplotlib.colors import CenteredNorm
 from matplotlib.figure import Figure
 
 from compjax import kernels, tasks
-from experiments.study import Claim, Part, Runs, Scale, no_sweeps
+from experiments.evidence import Claim
+from experiments.study import Part, Runs, Scale, no_sweeps
 
 # Near the paper's two example points.
 _EXAMPLES = {"solved": [0.1, 0.14, 0.28], "failed": [0.2, 0.09, 0.13]}

@@ -7,9 +7,9 @@ import pandas as pd
 from scipy import stats
 
 from compjax.priming.scores import THRESHOLD
-from experiments.evidence import LEVEL
+from experiments.evidence import LEVEL, Claim
 from experiments.priming.runs import FEW
-from experiments.study import Claim, Scale
+from experiments.study import Scale
 
 CUT = np.log10(THRESHOLD)
 _TEXT = ["keyword", "kind"]

@@ -9,9 +9,10 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from compjax.report import style
-from experiments.evidence import draw_against, higher
+from experiments.drawing import draw_against
+from experiments.evidence import Claim, higher, percent
 from experiments.retrieval import runs
-from experiments.study import Claim, Part, Scale, no_sweeps, percent
+from experiments.study import Part, Scale, no_sweeps
 
 _TITLES = {"top": "Top block", "whole": "Whole encoder"}
 _PUBLISHED = (0.08, 0.40)

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 import pandas as pd
 
 from compjax.report.panels import at
-from experiments.evidence import higher
-from experiments.study import Claim, Scale, number, percent
+from experiments.evidence import Claim, higher, number, percent
+from experiments.study import Scale
 from experiments.subnetworks import sweeps
 
 KINDS = ("constituency", "dependency")

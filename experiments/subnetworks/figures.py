@@ -5,7 +5,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from compjax.report import style
-from experiments.evidence import draw_against
+from experiments.drawing import draw_against
 from experiments.subnetworks.claims import KINDS, scores
 
 _NETWORKS = ("base", "subnetwork", "untrained", "random mask", "complement")

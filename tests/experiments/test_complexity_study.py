@@ -1,22 +1,17 @@
-import jax
 import numpy as np
 import pandas as pd
 import pytest
-from sklearn.metrics import roc_auc_score
 from sklearn.neighbors import NearestNeighbors
 
 from compjax import analysis
-from compjax.models import Transformer
 from compjax.presets.fields import to_fields, with_values
 from compjax.training.grid import Grid
 from compjax.workflows.groups import Given, build_groups
 from experiments import study
-from experiments.complexity_control.networks import DecoderOnly, ExpertTransformer, imbalance
+from experiments.complexity_control.networks import ExpertTransformer, imbalance
 from experiments.complexity_control.parts import PARTS
-from experiments.complexity_control.problems import memory_task, sums_task
 from experiments.complexity_control.retrieval import nearest
 from experiments.edge_transformer import stand_ins
-from experiments.evidence import auroc, higher
 from tests.toys import random_variables
 
 
@@ -58,48 +53,16 @@ def test_the_paper_scale_traces(part, least, tmp_path):
         "cogs": data,
         "complexity": {"grid.axes": {}},
     }
-    config, task, model = next(iter(PARTS[part].sweeps("paper", tmp_path).values()))
+    config, task, model = next(iter(PARTS[part].planned("paper", tmp_path).values()))
     fields = with_values(to_fields(config), changes.get(part, {}))
     (group,) = build_groups(fields, Grid.parse(fields["grid"]), Given(task, model))
     assert least <= group.record.model["parameters"] < 1.5 * least
-
-
-def test_three_seeds_must_not_overlap_and_ties_are_no_evidence():
-    def holds(better, worse):
-        return higher("", pd.Series(better), pd.Series(worse)).holds
-
-    assert holds([0.5, 0.6, 0.7], [0.1, 0.2, None])
-    assert not holds([0.5, 0.6, 0.25], [0.1, 0.2, 0.3])
-    assert not holds([0.1, 0.1, 0.0], [0.0, 0.0, 0.0])
-    assert not holds([0.1, 0.2, 0.3], [0.5, 0.6, 0.7])
-
-
-def test_auroc_matches_scikit_learn_and_compares_within_strata():
-    rng = np.random.default_rng(0)
-    scores, positive = pd.Series(rng.integers(5, size=40)), pd.Series(rng.random(40) < 0.4)
-    assert auroc(scores, positive) == pytest.approx(roc_auc_score(positive, scores))
-    assert auroc(pd.Series([1, 2, 3, 4]), pd.Series([0, 1, 0, 1]), [0, 0, 1, 1]) == 1
 
 
 def test_the_nearest_rows_match_scikit_learn():
     queries, store = np.random.default_rng(0).normal(size=(2, 300, 6)).astype("f")
     expected = NearestNeighbors(n_neighbors=16, metric="cosine").fit(store).kneighbors(queries)[1]
     assert (nearest(queries, store) == expected).mean() > 0.999
-
-
-def test_the_decoder_reads_source_and_answer_as_one_unpadded_text():
-    body = Transformer(9, 9, 7, width=4, depth=1, heads=1, readout="all")
-    pair = {
-        "source": np.array([[3, 2, 0, 0], [4, 5, 6, 2]]),
-        "target": np.array([[7, 8, 2], [8, 2, 0]]),
-    }
-    variables = random_variables(DecoderOnly(body), pair)
-    logits = jax.jit(DecoderOnly(body).apply)(variables, pair)
-    plain = jax.jit(body.apply)(
-        {"params": variables["params"]["body"]}, np.array([[3, 2, 7, 8, 0], [4, 5, 6, 2, 8]])
-    )
-    np.testing.assert_allclose(logits[0], plain[0, 1:4], atol=1e-5)
-    np.testing.assert_allclose(logits[1, :2], plain[1, 3:], atol=1e-5)
 
 
 def test_each_token_takes_its_two_likeliest_experts():
@@ -111,33 +74,3 @@ def test_each_token_takes_its_two_likeliest_experts():
     even = np.array([[[0.5, 0.5, 0, 0], [0, 0, 0.5, 0.5]]])
     assert imbalance({"a/router": even, "a/gates": even}) == 1
     assert imbalance({"a/router": even[:, :1], "a/gates": even[:, :1]}) == 2
-
-
-def test_facts_are_asked_in_new_rows_and_validation_has_no_held_out_pair():
-    rows = memory_task(2000, train_rows=500).rows
-
-    def facts(split):
-        x, y = rows[split]
-        starts = (x < 20).argmax(axis=1)
-        return {(*row[i - 1 : i + 2], label) for row, i, label in zip(x, starts, y, strict=True)}
-
-    taught = {fact for fact in facts("train") if fact[1] > 4}
-    assert len(taught) == len({fact[:3] for fact in taught})
-    assert facts("memory") <= taught
-    assert len({label - key for key, a, b, label in taught if (a, b) == (5, 6)}) > 10
-    assert not set(map(bytes, rows["memory"][0])) & set(map(bytes, rows["train"][0]))
-    assert not {fact[1:3] for fact in facts("validation") | facts("train")} & {(3, 4), (4, 3)}
-
-
-def test_only_ood_has_sums_from_the_hole():
-    task = sums_task(2, 4000, 1000)
-    words, seen = np.array(task.vocabularies["tokens"]), set()
-    for split, (pair, _) in task.rows.items():
-        terms = [tuple(map(int, "".join(row[:-1]).split("+"))) for row in words[pair["source"]]]
-        assert [int("".join(row[:-1])) for row in words[pair["target"]]] == [
-            a + b for a, b in terms
-        ]
-        assert {40 <= a <= 60 and 40 <= b <= 60 for a, b in terms} == {split == "ood"}
-        assert seen.isdisjoint(terms)
-        seen.update(terms)
-    assert task.size("ood") == 21**2

@@ -55,19 +55,6 @@ def test_the_paper_scale_traces(part, tmp_path):
     assert widths == published.get(part, [compjax.get_config("clutrr").model.width])
 
 
-def test_a_claim_needs_every_seed_and_counts_a_diverged_one_as_zero():
-    def compare(better, worse):
-        return study.compare("", pd.Series(better), pd.Series(worse))
-
-    assert compare([0.9, 0.7, 0.8], [0.1, 0.6, None]) == (
-        "",
-        "80.0% (70.0 to 90.0) against 10.0% (0.0 to 60.0), 3 seeds each",
-        True,
-    )
-    assert not compare([0.9, 0.5, 0.8], [0.1, 0.6, 0.2]).holds
-    assert not compare([0.9, None, 0.8], [0.1, 0.2, 0.2]).holds
-
-
 def test_missing_data_stops_the_study_before_any_part(tmp_path, monkeypatch, capsys, no_compiling):
     no_compiling()
     monkeypatch.setenv("COMPJAX_DATA", str(tmp_path))

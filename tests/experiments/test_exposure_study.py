@@ -1,21 +1,19 @@
 import itertools
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-import compjax
 from compjax.models import Transformer
 from compjax.presets.fields import to_fields, with_values
 from compjax.training.grid import Grid
 from compjax.training.learner import Bound
 from compjax.workflows.groups import Given, build_groups, own_task
 from experiments import study
-from experiments.exposure import computations, hyperteacher, odd_one_out, scenes, scratchpads
+from experiments.exposure import computations, odd_one_out, scenes, scratchpads
 from experiments.exposure.parts import PARTS
 from tests.toys import random_variables
 
@@ -36,30 +34,11 @@ def test_the_smoke_scale_runs_and_resumes(tmp_path, no_compiling):
 @pytest.mark.parametrize("part", PARTS)
 def test_the_paper_scale_traces(part, tmp_path):
     fewer = {"graphs": {"problem.rows": 8, "problem.test_rows": 4}}.get(part, {})
-    for config, task, model in PARTS[part].sweeps("paper", tmp_path).values():
+    for config, task, model in PARTS[part].planned("paper", tmp_path).values():
         fields = with_values(to_fields(config), fewer)
         fields["grid"]["axes"] = {path: v[-1:] for path, v in fields["grid"]["axes"].items()}
         (group,) = build_groups(fields, Grid.parse(fields["grid"]), Given(task, model))
         assert group.record.model["parameters"] > 50_000
-
-
-@pytest.mark.parametrize("kind", hyperteacher.SUPPORTS)
-def test_supports_are_of_their_kind_and_share_a_test_set(kind):
-    train, test = hyperteacher.supports(8, 3, 0.2, kind, draw=1)
-    assert test == hyperteacher.supports(8, 3, 0.8, "random", draw=0)[1]
-    found = compjax.audit(train, test).summary
-    assert (found["n_train"], found["n_test_seen_in_train"]) == (18, 0)
-    assert found["n_train_islands"] == 1 + (kind == "disconnected")
-    assert found["n_unseen_atoms"] == (kind == "withheld")
-
-
-def test_the_teacher_follows_its_formula():
-    teacher = hyperteacher.Teacher.draw(4, 3, 5)
-    (inputs,), (y,) = teacher.rows(jax.random.key(1), jnp.array([[1, 0, 1, 0]]), 2)
-    z, x = np.split(np.asarray(inputs[1]), [4])
-    hidden = sum(z[m] / 3**0.5 * (x @ teacher.weights[m] + teacher.biases[m]) for m in range(4))
-    np.testing.assert_allclose(y[1], np.maximum(hidden, 0) @ teacher.readout, atol=1e-5)
-    assert ((z >= 0.5) == [1, 0, 1, 0]).all()
 
 
 @given(st.integers(1, 9999), st.integers(1, 999))
