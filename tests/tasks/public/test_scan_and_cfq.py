@@ -40,7 +40,7 @@ def test_scan_as_windows_saves_it_and_with_a_bad_row(tmp_path):
 def test_the_published_scan_splits(public_data, split, rows):
     task = scan_task(split=split)
     assert (task.size("train") + task.size("validation"), task.size("test")) == rows
-    assert task.sizes == {"vocab_size": 3 + 13 + 6}
+    assert task.sizes == {"vocab_size": 3 + 13 + 6, "max_length": (9 + 1) + (48 + 1)}
     sources = [set(map(bytes, task.splits[s][0]["source"])) for s in ("train", "validation")]
     assert not sources[0] & sources[1]
 
