@@ -20,7 +20,7 @@ _WORDS = {int: "a whole number", float: "a finite number", bool: "true or false"
 @functools.cache
 def option_types(factory: Callable[..., Any]) -> dict[str, Any]:
     """The keywords of a function or dataclass, with their annotations."""
-    parameters = inspect.signature(factory).parameters
+    parameters = inspect.signature(factory, eval_str=True).parameters
     added_by_linen = ("parent", "name") if "parent" in parameters else ()
     return {name: p.annotation for name, p in parameters.items() if name not in added_by_linen}
 
@@ -53,8 +53,13 @@ def _coerce(value: Any, hint: Any, path: str) -> Any:
     origin, arguments = typing.get_origin(hint), typing.get_args(hint)
     if isinstance(value, np.generic):
         value = value.item()
-    if origin in (types.UnionType, typing.Union):  # Always `X | None` here.
+    if origin in (types.UnionType, typing.Union) and arguments[1:] == (types.NoneType,):
         return None if value is None else _coerce(value, arguments[0], path)
+    if hint not in _WORDS and origin not in (Literal, tuple, dict):
+        raise TypeError(
+            f"{path} is annotated {hint}; an option is an int, float, bool, str, Literal, "
+            "tuple[X, ...] or dict[str, X], or one of those | None"
+        )
     if origin is Literal:
         if value not in arguments:
             raise unknown(path, value, arguments)
