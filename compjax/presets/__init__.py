@@ -5,7 +5,7 @@ from collections.abc import Callable
 from ml_collections import ConfigDict
 
 from compjax.errors import unknown
-from compjax.presets import anchor, concepts, edge, syntax, tables, tuning
+from compjax.presets import anchor, concepts, edge, grammar, workflows
 from compjax.presets.defaults import default_config
 
 __all__ = ["get_config"]
@@ -21,14 +21,14 @@ PRESETS: dict[str, Callable[[], ConfigDict]] = {
     "cogs_tags": edge.cogs_tags,
     "scan": edge.scan,
     "cfq": edge.cfq,
-    "grammar": syntax.grammar,
+    "grammar": grammar.grammar,
 }
 # The configs of functions that bring their own task and model.
 _OF_WORKFLOWS = {
-    "masks": syntax.masks,
-    "priming": tuning.priming,
-    "retrieval": tuning.retrieval,
-    "diagnosis": tables.diagnosis,
+    "masks": workflows.masks,
+    "priming": workflows.priming,
+    "retrieval": workflows.retrieval,
+    "diagnosis": workflows.diagnosis,
 }
 
 

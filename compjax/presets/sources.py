@@ -49,7 +49,6 @@ def load_source(argument: str) -> Source:
 
 
 def _run_file(path: Path) -> ModuleType:
-
     module = ModuleType("compjax_user_config")
     module.__file__ = str(path)
     # Dataclasses, and so Linen modules, look their module up by name.

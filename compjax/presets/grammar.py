@@ -1,4 +1,4 @@
-"""The presets for sentences from the grammar, and for learning masks."""
+"""The preset for sentences from the grammar."""
 
 from ml_collections import ConfigDict
 
@@ -16,13 +16,4 @@ def grammar() -> ConfigDict:
     config.optimizer.update(clip_norm=1.0, schedule="linear", warmup=0.1)
     config.train.update(steps=4000, batch_size=32, checkpoint_every=1000)
     config.eval.update(every=1000, rows=256, batch_size=64)
-    return config
-
-
-def masks() -> ConfigDict:
-    """Three seeds of masks. Scores need a far higher rate than weights do."""
-    config = default_config()
-    config.grid.update(seed=(0, 1, 2), learning_rate=(0.1,), scalars={"penalty": (1.0,)})
-    config.train.update(steps=500)
-    config.eval.update(predictions=False)
     return config
