@@ -91,6 +91,7 @@ def addition(
         len(anchors) and all(abs(anchor) <= largest for anchor in anchors),
         f"task.anchors must be values from {-largest} to {largest}, not {listing(anchors)}",
     )
+    require(seed >= 0, f"task.seed must not be negative, but is {seed}")
     items = 2 * largest + 1
     cells = _grid(items, items)
     in_train = np.isin(cells - largest, anchors).max(axis=1)

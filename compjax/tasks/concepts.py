@@ -71,9 +71,8 @@ def concepts_task(
     def rows(name: str) -> tuple[dict[str, np.ndarray], np.ndarray]:
         count = len(bits[name])
         image = drawn if name == "train" else np.zeros((count, size, size, 3))
-        return {"image": image, "time": np.ones(count), "concepts": np.eye(2)[bits[name]]}, bits[
-            name
-        ]
+        inputs = {"image": image, "time": np.ones(count), "concepts": np.eye(2)[bits[name]]}
+        return inputs, bits[name]
 
     painter = _Painter(Diffusion.ddim() if sampler == "ddim" else Diffusion.ddpm())
     return Task(

@@ -9,6 +9,7 @@ import compjax
 from compjax import InputError
 from compjax.tasks import grammar as g
 from compjax.tasks.grammar import Grammar, Pattern, Rule, lexicon
+from compjax.tasks.grammar.corpus import PATTERNS
 from compjax.workflows.groups import builtin_task
 from tests.tasks.parsing import parses
 
@@ -107,7 +108,7 @@ def test_each_word_has_one_meaning_in_each_language():
 
 
 def test_a_training_sentence_has_one_meaning():
-    for tree in g.make_corpus(GRAMMAR, g.PATTERNS["pp_on_subject"], {"train": 150}).splits["train"]:
+    for tree in g.make_corpus(GRAMMAR, PATTERNS["pp_on_subject"], {"train": 150}).splits["train"]:
         forms = {tuple(g.logical_form(t)) for t in parses(GRAMMAR, g.english(tree))}
         assert forms == {tuple(g.logical_form(tree))}
 
@@ -127,7 +128,7 @@ def modified_roles(tree):
 @pytest.mark.parametrize("place", ["subject", "recipient"])
 @pytest.mark.parametrize("hints", [0, 60])
 def test_splits_hold_the_pattern_out(place, hints):
-    corpus = g.make_corpus(GRAMMAR, g.PATTERNS[f"pp_on_{place}"], SIZES, hints=hints)
+    corpus = g.make_corpus(GRAMMAR, PATTERNS[f"pp_on_{place}"], SIZES, hints=hints)
     assert {s: len(t) for s, t in corpus.splits.items()} == SIZES | {"train": 1500 + hints}
     sentences = [tuple(g.english(t)) for trees in corpus.splits.values() for t in trees]
     assert len(set(sentences)) == len(sentences)
@@ -167,7 +168,7 @@ def test_a_users_rule_gets_its_translation_and_meaning():
 
 
 def test_a_leak_is_refused():
-    corpus = g.make_corpus(GRAMMAR, g.PATTERNS["pp_on_subject"], {"train": 5, "gen": 5})
+    corpus = g.make_corpus(GRAMMAR, PATTERNS["pp_on_subject"], {"train": 5, "gen": 5})
     train, gen = corpus.splits["train"], corpus.splits["gen"]
     with pytest.raises(InputError, match="has pp_on_subject; remove it from train"):
         dataclasses.replace(corpus, splits={"train": [*train, gen[0]]})
@@ -177,7 +178,7 @@ def test_a_leak_is_refused():
 
 def test_a_seed_fixes_the_sentences_and_hints_only_add_rows():
     def sentences(**options):
-        corpus = g.make_corpus(GRAMMAR, g.PATTERNS["pp_on_recipient"], {"train": 40}, **options)
+        corpus = g.make_corpus(GRAMMAR, PATTERNS["pp_on_recipient"], {"train": 40}, **options)
         return [g.english(tree) for tree in corpus.splits["train"]]
 
     assert sentences() == sentences(hints=5)[:40] != sentences(seed=1)
@@ -224,7 +225,6 @@ TWO = Grammar([Rule("Sentence", "yes"), Rule("Sentence", "no", tags="not")])
             lambda: Grammar([Rule("Sentence", "{a:Sentence} {b:Sentence}"), Rule("Sentence", "a")]),
             "cannot terminate: its recursion grows 1-fold",
         ),
-        (lambda: GRAMMAR.reweighted({"pp_chain": 1e12}), "cannot terminate"),
         (lambda: Grammar([Rule("Sentence", "{head:Nuon}"), Rule("Noun", "a")]), "mean 'Noun'"),
         (lambda: g.sample_trees(TWO, 3), "cannot supply 3 distinct sentences: after 2"),
         (lambda: g.sample_trees(TWO.without("not"), 1, containing="not"), "no sentence"),

@@ -1,8 +1,8 @@
 """A grammar that gives, from one tree, English, Japanese, a logical form and syntactic labels."""
 
-from compjax.tasks.grammar.corpus import PATTERNS, Corpus, Pattern, make_corpus
+from compjax.tasks.grammar.corpus import Pattern, make_corpus
 from compjax.tasks.grammar.labels import syntax_labels
-from compjax.tasks.grammar.pcfg import Grammar, Rule, Tree
+from compjax.tasks.grammar.pcfg import Grammar, Rule
 from compjax.tasks.grammar.readings import english, japanese, logical_form
 from compjax.tasks.grammar.rules import english_grammar
 from compjax.tasks.grammar.sampler import sample_trees
@@ -10,12 +10,9 @@ from compjax.tasks.grammar.task import grammar_corpus
 from compjax.tasks.public.aligned import read_labels
 
 __all__ = [
-    "PATTERNS",
-    "Corpus",
     "Grammar",
     "Pattern",
     "Rule",
-    "Tree",
     "english",
     "english_grammar",
     "grammar_corpus",

@@ -5,7 +5,7 @@ import dataclasses
 import functools
 import math
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -148,20 +148,6 @@ class Grammar:
         alive = _productive(kept)
         require(self.start in alive, f"no sentence is without {listing(tags)}; leave out less")
         return Grammar([r for r in kept if all(s.symbol in alive for s in r.slots)], self.start)
-
-    def reweighted(self, factors: Mapping[str, float]) -> "Grammar":
-        """The grammar with each rule's weight times the factors of its tags.
-
-        Raises:
-            InputError: If a tag is unknown, or sentences would no longer end.
-        """
-        self.check_tags(factors)
-
-        def scaled(rule: Rule) -> Rule:
-            factor = math.prod(factors.get(tag, 1) for tag in rule.tags)
-            return rule if factor == 1 else dataclasses.replace(rule, weight=rule.weight * factor)
-
-        return Grammar(map(scaled, self.rules), self.start)
 
     def check_tags(self, tags: Iterable[str]) -> None:
         """Raises `InputError` for a tag that no rule has."""

@@ -10,7 +10,7 @@ import numpy as np
 from compjax.errors import InputError, require
 from compjax.tables.lines import at_row, numbered_lines
 from compjax.tasks.public.files import PublicFile
-from compjax.tasks.public.holdout import subset
+from compjax.tasks.public.holdout import listed, subset
 from compjax.tasks.task import Task
 from compjax.tasks.translation import Pair, translation_task
 
@@ -74,14 +74,8 @@ def cg_interp_task(
             notes.append(
                 f"{broken} rows of {split} have 'guessed', whose published forms lack roles."
             )
-    return translation_task(
-        {split: list(pairs.values()) for split, pairs in splits.items()},
-        decode=decode,
-        notes=notes,
-        headline="gen_accuracy",
-        row_ids={split: list(pairs) for split, pairs in splits.items()},
-        name=f"cg_interp {target}",
-    )
+    rows, fields = listed(splits)
+    return translation_task(rows, decode=decode, notes=notes, name=f"cg_interp {target}", **fields)
 
 
 def read_pairs(english: Path, targets: Path) -> dict[int, Pair]:

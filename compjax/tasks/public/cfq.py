@@ -17,7 +17,7 @@ from compjax.errors import InputError, first_line, require
 from compjax.tables.lines import at_row, reading
 from compjax.tasks.public.conllu import read_conllu
 from compjax.tasks.public.files import PublicFile, data_root
-from compjax.tasks.public.holdout import Example, hold_out
+from compjax.tasks.public.holdout import Example, hold_out, listed
 from compjax.tasks.tagging import tagging_task
 from compjax.tasks.task import Task
 from compjax.tasks.translation import Pair, translation_task
@@ -204,9 +204,5 @@ def _select(
 def _with_validation(
     splits: Mapping[str, dict[int, Example]], rows: int
 ) -> tuple[dict[str, list[Example]], dict[str, Any]]:
-    splits = hold_out(splits["train"], rows) | {n: s for n, s in splits.items() if n != "train"}
-    fields = {
-        "headline": f"{list(splits)[-1]}_accuracy",
-        "row_ids": {name: list(examples) for name, examples in splits.items()},
-    }
-    return {name: list(examples.values()) for name, examples in splits.items()}, fields
+    others = {name: split for name, split in splits.items() if name != "train"}
+    return listed(hold_out(splits["train"], rows) | others)

@@ -1,8 +1,8 @@
-"""Parts of a published training set: rows for validation, or fewer to train on."""
+"""Published rows by their numbers: setting some aside for validation, or training on fewer."""
 
 import collections
 from collections.abc import Collection, Mapping
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -40,3 +40,12 @@ def subset(
     )
     order = [*kept, *np.random.default_rng(1).permutation(list(rows)).tolist()]
     return {i: rows[i] for i in sorted(list(dict.fromkeys(order))[:count])}
+
+
+def listed(splits: Mapping[str, Mapping[int, Row]]) -> tuple[dict[str, list[Row]], dict[str, Any]]:
+    """Each split's rows; and as fields of a `Task`, their numbers and the last split's accuracy."""
+    fields = {
+        "headline": f"{list(splits)[-1]}_accuracy",
+        "row_ids": {name: list(rows) for name, rows in splits.items()},
+    }
+    return {name: list(rows.values()) for name, rows in splits.items()}, fields

@@ -89,9 +89,8 @@ def _read_cifar10(folder: str | None) -> tuple[Images, Images]:
     # A local copy may stop after any batch.
     first, *others = (file(f"data_batch_{i}") for i in range(1, 6))
     train = [first, *(batch for batch in others if not batch.is_absent(folder))]
-    return _records([b.locate(folder) for b in train]), _records(
-        [file("test_batch").locate(folder)]
-    )
+    test = file("test_batch")
+    return _records([batch.locate(folder) for batch in train]), _records([test.locate(folder)])
 
 
 def _records(paths: list[Path]) -> Images:

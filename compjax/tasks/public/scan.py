@@ -5,7 +5,7 @@ from typing import Literal
 from compjax.errors import require
 from compjax.tables.sequences import read_scan
 from compjax.tasks.public.files import PublicFile
-from compjax.tasks.public.holdout import hold_out, subset
+from compjax.tasks.public.holdout import hold_out, listed, subset
 from compjax.tasks.task import Task
 from compjax.tasks.translation import Pair, translation_task
 
@@ -51,13 +51,8 @@ def scan_task(
         train, held_out = _read("train", split, data), _read("test", split, data) if test else {}
     splits = hold_out(train, validation_rows) | ({"test": held_out} if test else {})
     splits["train"] = subset(splits["train"], train_rows)
-    return translation_task(
-        {name: list(pairs.values()) for name, pairs in splits.items()},
-        decode=decode,
-        headline=f"{list(splits)[-1]}_accuracy",
-        row_ids={name: list(pairs) for name, pairs in splits.items()},
-        name="scan",
-    )
+    pairs, fields = listed(splits)
+    return translation_task(pairs, decode=decode, name="scan", **fields)
 
 
 def _without(primitive: str, data: str | None) -> tuple[dict[int, Pair], dict[int, Pair]]:
