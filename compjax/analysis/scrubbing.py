@@ -51,8 +51,7 @@ def fit_erasers(
         InputError: If a site does not exist or is reached more than once, or the labels do not
             align with it or are not finite.
     """
-    reader = SiteReader(apply_fn, params, x, sites, real, batch_size)
-    return reader.fit(concept)
+    return _checked_reader(apply_fn, params, x, sites, real, batch_size).fit(concept)
 
 
 def fit_random_erasers(
@@ -72,7 +71,7 @@ def fit_random_erasers(
     Raises:
         InputError: As `fit_erasers` does.
     """
-    return SiteReader(apply_fn, params, x, list(like), real, batch_size).fit_random(like, seed)
+    return _checked_reader(apply_fn, params, x, list(like), real, batch_size).fit_random(like, seed)
 
 
 def scrubbed(function: Callable[..., Any], erasers: Erasers) -> Callable[..., Any]:
@@ -87,30 +86,35 @@ def scrubbed(function: Callable[..., Any], erasers: Erasers) -> Callable[..., An
     return lambda *args, **kwargs: edited(*args, **kwargs)[0]
 
 
+def _checked_reader(
+    apply_fn: ApplyFn, params: Any, x: Any, sites: str | Sequence[str], real: Any, batch_size: int
+) -> "SiteReader":
+    require(batch_size >= 1, f"batch_size must be at least 1, not {batch_size}")
+    rows = as_rows(x, "x")
+    shapes = chosen_shapes(apply_fn, params, rows, sites)
+    check_single_visits(apply_fn, params, rows, list(shapes))
+    real = {site: real_at(real, site, shape) for site, shape in shapes.items()}
+    return SiteReader(apply_fn, params, rows, shapes, real, batch_size)
+
+
 class SiteReader:
-    """Some sites' activations on some rows, at their real positions. See `fit_erasers`.
+    """Checked sites' activations on some rows, at their real positions. See `fit_erasers`.
 
     Attributes:
-        shapes: By site, in order: `(N, ..., D)`. If they are given, the sites are not checked.
+        shapes: By site, in order: `(N, ..., D)`.
     """
 
     def __init__(
         self,
         apply_fn: ApplyFn,
         params: Any,
-        x: Any,
-        sites: str | Sequence[str],
-        real: Any,
+        rows: Any,
+        shapes: Mapping[str, tuple[int, ...]],
+        real: Mapping[str, np.ndarray],
         batch_size: int,
-        shapes: dict[str, tuple[int, ...]] | None = None,
     ) -> None:
-        require(batch_size >= 1, f"batch_size must be at least 1, not {batch_size}")
-        self._rows, self._params = as_rows(x, "x"), jax.tree.map(jnp.asarray, params)
-        self._size = min(batch_size, count_rows(self._rows))
-        self.shapes = shapes or chosen_shapes(apply_fn, params, self._rows, sites)
-        if not shapes:
-            check_single_visits(apply_fn, params, self._rows, list(self.shapes))
-        self._real = {site: real_at(real, site, shape) for site, shape in self.shapes.items()}
+        self._rows, self._params = rows, jax.tree.map(jnp.asarray, params)
+        self.shapes, self._real, self._size = shapes, real, min(batch_size, count_rows(rows))
         # Any other function may read variables that change between calls, and is traced anew.
         self._read = (
             functools.partial(_read_shared, apply_fn)
@@ -215,9 +219,7 @@ def aligned(concept: Any, site: str, shape: tuple[int, ...]) -> np.ndarray:
 
 
 def real_at(real: Any, site: str, shape: tuple[int, ...]) -> np.ndarray:
-    """Which of a site's positions count, from one mask or a dict of them by site."""
-    if isinstance(real, Mapping):
-        real = real[site]
+    """Which of a site's positions count; for None, all."""
     if real is None:
         return np.broadcast_to(True, shape[:-1])
     real = np.asarray(real)

@@ -17,7 +17,7 @@ from compjax.analysis.scrubbing import (
     chosen_shapes,
     real_at,
 )
-from compjax.analysis.snapshot import Snapshot
+from compjax.analysis.snapshot import Group, Snapshot
 from compjax.errors import RunWarning, require, unknown
 from compjax.tasks import Task
 from compjax.tasks.parts import input_keys
@@ -73,13 +73,12 @@ def scrub(
         isinstance(concepts, Mapping) and concepts,
         "concepts must be a dict from names to labels, as in {'colour': one_hot}",
     )
-    benches: dict[int, _Bench] = {}
+    benches: dict[Group, _Bench] = {}
 
     def measure(snapshot: Snapshot) -> Iterator[dict[str, Any]]:
-        group = run.manifest.members[snapshot.member].group
-        if group not in benches:
-            benches[group] = _Bench(snapshot, concepts, sites, split, evaluate, real)
-        return benches[group].measure(snapshot, controls)
+        if snapshot.group not in benches:
+            benches[snapshot.group] = _Bench(snapshot, concepts, sites, split, evaluate, real)
+        return benches[snapshot.group].measure(snapshot, controls)
 
     masks = run.manifest.groups[0].given.get("masks")
     if masks and members is None:
@@ -115,7 +114,7 @@ class _Bench:
             for labels in concepts.values():
                 aligned(labels, site, shape)
         real = _real_positions(like, split, shapes) if real is None else dict.fromkeys(shapes, real)
-        real = {site: real_at(real, site, shape) for site, shape in shapes.items()}
+        real = {site: real_at(real[site], site, shape) for site, shape in shapes.items()}
         # The longest row of another split may have padded this one far beyond its own.
         x = _cropped_inputs(task, task.rows[split], _lengths(task, split).max(axis=0))
         check_single_visits(like.apply_fn, like.params, x, list(shapes))
@@ -146,7 +145,7 @@ class _Bench:
     def _reader(self, snapshot: Snapshot, x: Any, real: Any) -> SiteReader:
         shapes = {site: (count_rows(x), *shape[1:]) for site, shape in self._shapes.items()}
         size = snapshot.group.record.settings["eval.batch_size"]
-        return SiteReader(snapshot.apply_fn, snapshot.params, x, list(shapes), real, size, shapes)
+        return SiteReader(snapshot.apply_fn, snapshot.params, x, shapes, real, size)
 
     def _probe(self, reader: SiteReader, erasers: Erasers, concept: Any) -> dict[str, float]:
         site = list(self._shapes)[-1]
@@ -169,7 +168,8 @@ def _cut(snapshot: Snapshot, split: str, apart: Sequence[str]) -> tuple[np.ndarr
         f"{_FEWEST} or more; fit them on another split",
     )
     if shared.any():
-        message = f"left out {shared.sum():,} rows of {split}, since they are also in {where}"
+        rows, are = ("row", "it is") if shared.sum() == 1 else ("rows", "they are")
+        message = f"left out {shared.sum():,} {rows} of {split}, since {are} also in {where}"
         warnings.warn(message, RunWarning, stacklevel=2)
     count = min(_MOST_PROBED, round(_PROBED_SHARE * len(distinct)))
     probed = np.sort(np.random.default_rng(0).choice(distinct, count, replace=False))

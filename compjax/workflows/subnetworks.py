@@ -12,7 +12,7 @@ import pandas as pd
 from ml_collections import ConfigDict
 
 from compjax.analysis.scoring import Scorer
-from compjax.analysis.snapshot import Snapshot
+from compjax.analysis.snapshot import Group, Snapshot
 from compjax.errors import InputError, blame, require, unknown
 from compjax.models import masks
 from compjax.models.calling import flatten, init_variables, unflatten
@@ -192,11 +192,11 @@ def _networks(
 
 
 def _tables(run: Run, controls: bool, progress: bool) -> tuple[pd.DataFrame, pd.DataFrame]:
-    scorers: dict[int, Scorer] = {}
-    unmasked: dict[tuple[float, ...], dict[str, float]] = {}
+    scorers: dict[Group, Scorer] = {}
+    unmasked: dict[tuple[Any, ...], dict[str, float]] = {}
 
     def scores(snapshot: Snapshot) -> Iterator[dict[str, Any]]:
-        group = run.manifest.members[snapshot.member].group
+        group = snapshot.group
         if group not in scorers:
             scorers[group] = Scorer(snapshot, list(snapshot.task.splits))
         score, learned = scorers[group], snapshot.masks
