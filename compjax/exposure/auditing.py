@@ -15,7 +15,7 @@ from compjax.exposure.sources import Options, Source, read_split
 from compjax.exposure.success import prediction_scores, records, success_table
 from compjax.exposure.support import MOST_DENSE_ATOMS
 from compjax.tables.html import card
-from compjax.tables.split import TableSplit
+from compjax.tables.split import TableSplit, column_names
 
 if TYPE_CHECKING:
     from compjax.tasks import Task
@@ -68,7 +68,8 @@ class Audit:
 
     def __repr__(self) -> str:
         kinds = listing(dict.fromkeys(finding.kind for finding in self.findings)) or "none"
-        return f"Audit({len(self.queries):,} test rows; findings: {kinds})"
+        count = len(self.queries)
+        return f"Audit({count:,} test row{'s' * (count > 1)}; findings: {kinds})"
 
     def _repr_html_(self) -> str:
         figures = pd.DataFrame(words.figures(self.summary).items(), columns=["measure", "value"])
@@ -111,8 +112,8 @@ def audit(
             differ, or one looks like a row id or a measurement.
     """
     _check_order(max_order)
-    names = ([x] if isinstance(x, str) else list(x) for x in (components, ignore))
-    options = Options(target, next(names), next(names), text, unordered, format, predictions)
+    chosen, ignored = column_names(components), column_names(ignore)
+    options = Options(target, chosen, ignored, text, unordered, format, predictions)
     return _audit(read_split(train, test, options), max_order, intercept)
 
 

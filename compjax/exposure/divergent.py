@@ -11,6 +11,7 @@ from compjax.exposure.examples import Examples
 from compjax.exposure.sources import Options, Source, read_rows
 from compjax.exposure.splits import Split
 from compjax.tables.codes import first_rows, numbered
+from compjax.tables.split import column_names
 
 _STARTS, _ROUNDS = 3, 300
 _FIRST_BATCH, _PRICE_STEP = 0.2, 1.15
@@ -21,7 +22,7 @@ def split_by_divergence(
     test_share: float = 0.2,
     max_atom_divergence: float = 0.02,
     *,
-    components: Sequence[str] = (),
+    components: str | Sequence[str] = (),
     text: str | None = None,
     seed: int = 0,
 ) -> Split:
@@ -43,7 +44,7 @@ def split_by_divergence(
     """
     require(0 < test_share < 1, f"test_share must lie between 0 and 1, not {test_share}")
     require(max_atom_divergence >= 0, "max_atom_divergence must not be negative")
-    rows = read_rows(data, Options(components=components, text=text))
+    rows = read_rows(data, Options(components=column_names(components), text=text))
     require(rows.lengths.max() > 1, "rows of one atom have no compounds; give more components")
     require(rows.is_countable(2), "these rows have too many pairs to count; use fewer components")
     atoms, compounds = _Overlap(rows, 1, ATOM_EXPONENT), _Overlap(rows, 2, COMPOUND_EXPONENT)

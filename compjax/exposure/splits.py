@@ -11,6 +11,7 @@ from compjax.exposure import support
 from compjax.exposure.examples import Examples
 from compjax.exposure.sources import Options, Source, read_rows
 from compjax.tables.codes import first_rows
+from compjax.tables.split import column_names
 
 _CHUNK = 4096
 
@@ -26,7 +27,7 @@ def split_by_coverage(
     data: Source,
     coverage: float,
     *,
-    components: Sequence[str] = (),
+    components: str | Sequence[str] = (),
     text: str | None = None,
     seed: int = 0,
 ) -> Split:
@@ -47,7 +48,7 @@ def split_by_coverage(
         InputError: If nothing would be held out, or so few combinations cannot connect the atoms.
     """
     require(0 < coverage < 1, f"coverage must lie between 0 and 1, not {coverage}")
-    rows = read_rows(data, Options(components=components, text=text))
+    rows = read_rows(data, Options(components=column_names(components), text=text))
     distinct = np.random.default_rng(seed).permutation(first_rows(rows.identities))
     size = round(coverage * len(distinct))
     require(
@@ -117,8 +118,8 @@ def split_with_exposures(
         alone = rng.permutation(np.flatnonzero(own & (holds.sum(axis=0) == 1)))
         require(
             len(alone) >= reserve,
-            f"{len(alone):,} rows hold {wanted!r} and no other of the combinations, but "
-            f"{reserve:,} are needed; add rows, or ask for fewer exposures",
+            f"{wanted!r} is the only one of the combinations in {len(alone):,} of the rows, but "
+            f"must be in {reserve:,}; add rows, or ask for fewer exposures",
         )
         trained[alone[:exposures]] = True
         tested &= ~np.isin(rows.identities, rows.identities[alone[:reserve]])

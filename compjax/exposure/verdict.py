@@ -76,7 +76,7 @@ def figures(s: Summary) -> dict[str, str]:
 def _rows(s: Summary, count: int) -> str:
     share = 100 * count / s["n_test"]
     digits = 0 if share in (0, 100) else 3 if share < 0.1 or share > 99.9 else 1
-    return f"{count:,} of {s['n_test']:,} test rows ({share:.{digits}f}%)"
+    return f"{count:,} of {s['n_test']:,} test row{'s' * (s['n_test'] > 1)} ({share:.{digits}f}%)"
 
 
 def _some(names: Mapping[str, int]) -> str:

@@ -55,6 +55,11 @@ def has_column(table: Table, name: str) -> bool:
     return _key(name) in map(_key, table.cells.columns)
 
 
+def column_names(names: str | Sequence[str]) -> list[str]:
+    """One name or several, as a list."""
+    return [names] if isinstance(names, str) else list(names)
+
+
 def narrowed(
     train: Table, test: Table, target: str | None, chosen: Sequence[str], ignored: Sequence[str]
 ) -> tuple[Table, Table]:

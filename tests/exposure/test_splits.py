@@ -29,6 +29,14 @@ def test_coverage_is_met_connected_and_nested(data, coverage, seed):
     assert set(split.train) < set(larger.train)
 
 
+def test_one_component_may_be_named_without_a_list():
+    data = GRID.rename(columns={"a": "colour"})
+    with pytest.raises(InputError, match="rows of one atom have no compounds"):
+        split_by_divergence(data, components="colour")
+    with pytest.raises(InputError, match="leave 'colour=0' apart"):
+        split_by_coverage(data, 0.5, components="colour")
+
+
 def test_equal_combinations_stay_together():
     split = split_by_coverage(GRID, 0.4, components=["a", "b"])
     assert len(split.train) == 40
@@ -78,7 +86,7 @@ def test_doses_are_exact_nested_and_share_a_test_set():
         (lambda: split_by_coverage(["a b", "b a", "c d"], 0.5), "leave 'a' apart from 'c'"),
         (lambda: split_by_divergence(GRID, 0.01, 0.001), "the lowest was .* raise the cap"),
         (lambda: split_by_divergence(GRID[["a"]]), "no compounds"),
-        (lambda: split_with_exposures(GRID, [{"a": 0, "b": 1}], 5), "4 rows hold"),
+        (lambda: split_with_exposures(GRID, [{"a": 0, "b": 1}], 5), "in 4 of the rows"),
         (lambda: split_with_exposures(GRID, [{"a": 0, "b": 1}], 4), "is left to test"),
         (lambda: split_with_exposures(GRID, [{"a": 9}], 0), "no row has the value of a: 9"),
         (lambda: split_with_exposures(GRID, [{"z": 0}], 0), "unknown column 'z'"),
