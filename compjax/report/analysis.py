@@ -12,7 +12,7 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
 from compjax.report import style
-from compjax.report.panels import classes_of
+from compjax.report.panels import by_class
 from compjax.runs.analysis import Example
 
 _MOST_PARAMETERS, _MOST_LABELS = 24, 60
@@ -99,12 +99,12 @@ def _row(titles: Sequence[str]) -> tuple[Figure, list[Axes]]:
 
 def _looks(results: pd.DataFrame) -> dict[str, tuple[pd.Series, dict[str, Any]]]:
     """By class: its members, and how they are drawn."""
-    classes = list(results.groupby(classes_of(results), observed=True).member)
+    classes = by_class(results)
     shades = style.shades(len(classes))
     inks = style.CLASS_INKS
     return {
-        name: (members, {"color": inks.get(str(name), shade), "marker": style.MARKERS[i % 10]})
-        for i, ((name, members), shade) in enumerate(zip(classes, shades, strict=True))
+        name: (rows.member, {"color": inks.get(name, shade), "marker": style.MARKERS[i % 10]})
+        for i, ((name, rows), shade) in enumerate(zip(classes.items(), shades, strict=True))
     }
 
 

@@ -10,7 +10,7 @@ from matplotlib.ticker import FuncFormatter, MaxNLocator, NullFormatter
 
 from compjax.errors import require, unknown
 from compjax.report import style
-from compjax.report.panels import at, label, levels, require_one_panel
+from compjax.report.panels import Panel, at, label, levels, require_one_panel
 from compjax.runs.results import MONITORED
 
 
@@ -52,6 +52,26 @@ def curves_figure(metrics: pd.DataFrame, names: Sequence[str]) -> Figure:
         _set_scale(top, metrics[name])
     figure.legend(*axes[0, 0].get_legend_handles_labels(), loc="outside upper center", ncols=5)
     return figure
+
+
+def monitored_names(metrics: pd.DataFrame) -> list[str]:
+    """Means over the weights, and the user's own, come before each weight's."""
+    names = [name for name in metrics.dropna(axis=1, how="all") if name.startswith(MONITORED)]
+    return ([name for name in names if name.count("/") == 1] or names)[:6]
+
+
+def curve_names(panel: Panel, metrics: pd.DataFrame) -> list[str]:
+    """The training loss, then the headline metric on each split that has it."""
+    splits = panel.splits
+    scores = [panel.phases.id_metric, panel.phases.ood_metric] if panel.phases else []
+    scores.append(panel.headline)
+    kinds = [s.removeprefix(f"{split}_") for s in scores for split in splits if s.startswith(split)]
+    names = ["train_loss" if "train_loss" in metrics else "objective"]
+    names += [f"{split}_{kind}" for kind in kinds for split in splits]
+    if not kinds:  # The task has renamed its headline.
+        names += [*(f"{split}_accuracy" for split in splits), panel.headline]
+    measured = panel.of(metrics).dropna(axis=1, how="all")
+    return [name for name in dict.fromkeys(names) if name in measured][:6]
 
 
 def _draw(ax: Axes, metrics: pd.DataFrame, name: str, gammas: list[float]) -> None:

@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 
 from compjax.analysis.readings import OUTPUT
 from compjax.report.analysis import condensation_figure, embedding_figure, ranks_figure
-from compjax.report.panels import MOST_ANALYSED_PANELS, Panel, classes_of, label
+from compjax.report.panels import Panel, analysed_panels, by_class, cell_label
 from compjax.runs.analysis import Analysis, Example
 
 _MOST_SCORES = 40
@@ -30,7 +30,7 @@ def analysis_figures(
     analysis: Analysis, panels: Sequence[Panel], results: pd.DataFrame, metrics: pd.DataFrame
 ) -> Iterator[tuple[str, str, Figure]]:
     """`(kind, title, figure)`, where the kind is `ranks`, `condensation` or `embedding`."""
-    for panel in [p for p in panels if len(p.of(analysis.weights))][:MOST_ANALYSED_PANELS]:
+    for panel in analysed_panels(panels, analysis.weights):
         weights, own = panel.of(analysis.weights), panel.of(results)
         metric = panel.phases.ood_metric if panel.phases else panel.headline
         yield "ranks", panel.title, ranks_figure(weights, own, panel.of(metrics), metric)
@@ -48,13 +48,10 @@ def score_tables(
 ) -> list[Scores]:
     """For each class of members, the median scores at their first and last steps."""
     tables = []
-    for panel in [p for p in panels if len(p.of(analysis.activations))][:MOST_ANALYSED_PANELS]:
-        found, own = (
-            panel.of(analysis.activations),
-            panel.of(results[results.member.isin(analysis.activations.member)]),
-        )
-        by_class = own.groupby(classes_of(own), observed=True).member
-        classes = {name: found[found.member.isin(members)] for name, members in by_class}
+    for panel in analysed_panels(panels, analysis.activations):
+        found = panel.of(analysis.activations)
+        own = by_class(results[results.member.isin(found.member)])
+        classes = {name: found[found.member.isin(rows.member)] for name, rows in own.items()}
         keys = found[["analysis", "site", "target"]].drop_duplicates().head(_MOST_SCORES)
         rows = [
             [_score_name(name, site, target)]
@@ -90,5 +87,5 @@ def _title(example: Example, results: pd.DataFrame, weights: pd.DataFrame, measu
     rows = weights[(weights.member == example.member) & (weights.step == example.step)]
     score = rows[rows.parameter == example.parameter][measure].mean()
     phase = "" if pd.isna(member.get("phase")) else f"Phase {member.phase}: "
-    values = f"γ = {label(member.gamma)}, λ = {label(member.weight_decay)}"
+    values = cell_label(member.gamma, member.weight_decay)
     return f"{phase}member {example.member}\n{values}\n{measure.split('_')[-1]} {score:z.2f}"

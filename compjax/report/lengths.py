@@ -9,7 +9,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from compjax.report import style
-from compjax.report.panels import Panel, at, label, levels
+from compjax.report.panels import Panel, at, cell_label, levels
 
 
 def draw_lengths(ax: Axes, lines: Mapping[str, pd.DataFrame]) -> None:
@@ -33,7 +33,7 @@ def lengths_figure(results: pd.DataFrame, panels: Sequence[Panel]) -> Figure | N
     for (row, column), ax in np.ndenumerate(axes):
         cell = at(results, gamma=gammas[column], weight_decay=decays[row])
         draw_lengths(ax, {panel.title: panel.of(cell) for panel in panels})
-        ax.set_title(f"γ = {label(gammas[column])}, λ = {label(decays[row])}")
+        ax.set_title(cell_label(gammas[column], decays[row]))
         ax.label_outer()
     if len(panels) > 1:
         figure.legend(*axes[0, 0].get_legend_handles_labels(), loc="outside upper center")

@@ -11,7 +11,7 @@ import pandas as pd
 
 from compjax.errors import InputError, RunWarning
 from compjax.report import style
-from compjax.report.curves import curves_figure
+from compjax.report.curves import curve_names, curves_figure, monitored_names
 from compjax.report.diagnosis import diagnosis_section
 from compjax.report.diagram import diagram_figure
 from compjax.report.exposure import audit_sections
@@ -26,7 +26,6 @@ from compjax.runs.exposure import read_exposure
 from compjax.runs.files import write_file
 from compjax.runs.manifest import Manifest
 from compjax.runs.pivots import read_pivots
-from compjax.runs.results import MONITORED
 
 _MOST_CURVE_PANELS, _MOST_ROWS = 24, 2000
 T = TypeVar("T")
@@ -44,7 +43,7 @@ def write_report(
     The page shows the folder's analysis, audit and diagnosis, if it has them. Given a `fresh`
     analysis, only the page is written, into that one's folder.
     """
-    pivots, panels = read_pivots(root), split_panels(manifest)
+    pivots, panels = _saved(read_pivots, root), split_panels(manifest)
     analysis = fresh or _saved(Analysis.read, root)
     exposure, diagnosis = _saved(read_exposure, root), _saved(read_diagnosis, root)
     with mpl.rc_context(style.RC):
@@ -63,12 +62,12 @@ def write_report(
             "curves": [
                 Image.of(curves_figure(panel.of(metrics), names), panel.title)
                 for panel in panels[:_MOST_CURVE_PANELS]
-                if (names := _curve_names(panel, metrics))
+                if (names := curve_names(panel, metrics))
             ],
             "monitored": [
                 Image.of(curves_figure(panel.of(metrics), names), panel.title)
                 for panel in panels[:MOST_ANALYSED_PANELS]
-                if (names := _monitored_names(panel.of(metrics)))
+                if (names := monitored_names(panel.of(metrics)))
             ],
             "lengths": Image.of(lengths) if (lengths := lengths_figure(results, panels)) else None,
             "pivots": pivots and Image.of(pivots_figure(pivots), f"Member {pivots[0].member}"),
@@ -108,26 +107,6 @@ def _saved(read: Callable[[Path], T], root: Path) -> T | None:
     except InputError as error:  # The rest of the page, and a sweep that ends with it, still count.
         warnings.warn(str(error), RunWarning, stacklevel=4)
         return None
-
-
-def _monitored_names(metrics: pd.DataFrame) -> list[str]:
-    """Means over the weights, and the user's own, come before each weight's."""
-    names = [name for name in metrics.dropna(axis=1, how="all") if name.startswith(MONITORED)]
-    return ([name for name in names if name.count("/") == 1] or names)[:6]
-
-
-def _curve_names(panel: Panel, metrics: pd.DataFrame) -> list[str]:
-    """The training loss, then the headline metric on each split that has it."""
-    splits = panel.group.task["rows"]
-    scores = [panel.phases.id_metric, panel.phases.ood_metric] if panel.phases else []
-    scores.append(panel.headline)
-    kinds = [s.removeprefix(f"{split}_") for s in scores for split in splits if s.startswith(split)]
-    names = ["train_loss" if "train_loss" in metrics else "objective"]
-    names += [f"{split}_{kind}" for kind in kinds for split in splits]
-    if not kinds:  # The task has renamed its headline.
-        names += [*(f"{split}_accuracy" for split in splits), panel.headline]
-    measured = panel.of(metrics).dropna(axis=1, how="all")
-    return [name for name in dict.fromkeys(names) if name in measured][:6]
 
 
 def _commutativity(results: pd.DataFrame, panels: list[Panel]) -> Image | None:

@@ -1,6 +1,7 @@
 """How a table splits into panels. Only seeds are pooled, or in an analysis a phase."""
 
 import dataclasses
+from collections.abc import Sequence
 from typing import Any
 
 import pandas as pd
@@ -38,6 +39,16 @@ class Panel:
         """The metric to show otherwise."""
         return self.group.task["headline"]
 
+    @property
+    def splits(self) -> dict[str, int]:
+        """The task's splits, with their numbers of rows."""
+        return self.group.task["rows"]
+
+    @property
+    def fingerprint(self) -> str:
+        """Of the task's data."""
+        return self.group.task["fingerprint"]
+
     def of(self, table: pd.DataFrame) -> pd.DataFrame:
         """The panel's rows of the results or the metrics."""
         return table[table.member.isin(self.members)]
@@ -61,16 +72,19 @@ def split_panels(manifest: Manifest) -> list[Panel]:
     return panels
 
 
-def classes_of(results: pd.DataFrame) -> pd.Series:
-    """What sorts a panel's members in an analysis: their phases, or else γ; as ordered labels."""
+def analysed_panels(panels: Sequence[Panel], table: pd.DataFrame) -> list[Panel]:
+    """The first that have rows in one of an analysis's tables; no others are drawn."""
+    return [panel for panel in panels if len(panel.of(table))][:MOST_ANALYSED_PANELS]
+
+
+def by_class(results: pd.DataFrame) -> dict[str, pd.DataFrame]:
+    """A panel's rows of the results by phase, or else by γ; in order, and none empty."""
     if "phase" in results and results.phase.notna().any():
-        values, names = (
-            results.phase.fillna(4),
-            {i: f"phase {i}" for i in (1, 2, 3)} | {4: "no phase yet"},
-        )
-        return values.map(names).astype(pd.CategoricalDtype(list(names.values())))
-    kinds = pd.CategoricalDtype([f"γ = {label(gamma)}" for gamma in levels(results.gamma)])
-    return results.gamma.map(lambda gamma: f"γ = {label(gamma)}").astype(kinds)
+        classes = {f"phase {i}": results[results.phase.isin([i])] for i in (1, 2, 3)}
+        classes["no phase yet"] = results[results.phase.isna()]
+    else:
+        classes = {f"γ = {label(g)}": at(results, gamma=g) for g in levels(results.gamma)}
+    return {name: rows for name, rows in classes.items() if len(rows)}
 
 
 def require_one_panel(table: pd.DataFrame) -> None:
@@ -100,3 +114,8 @@ def label(value: Any) -> str:
     if value is None or value != value:
         return "none"
     return f"{value:.12g}" if isinstance(value, float) else str(value)
+
+
+def cell_label(gamma: Any, weight_decay: Any) -> str:
+    """A cell of the diagram in words."""
+    return f"γ = {label(gamma)}, λ = {label(weight_decay)}"

@@ -1,5 +1,6 @@
 """`audit_run`: the exposure of a run's test rows, joined with its members' results."""
 
+import dataclasses
 import os
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -8,9 +9,9 @@ import numpy as np
 import pandas as pd
 
 from compjax.errors import listing, require, unknown
-from compjax.exposure import Audit, audit_task
+from compjax.exposure.auditing import Audit, audit_task
 from compjax.exposure.success import records
-from compjax.report.panels import Panel, classes_of, label, split_panels
+from compjax.report.panels import Panel, by_class, label, split_panels
 from compjax.runs.exposure import save_exposure
 from compjax.runs.files import require_writable
 from compjax.runs.predictions import read_predictions
@@ -63,24 +64,26 @@ def audit_run(
         require_writable(run.path, "use --out and --report, or save=False")
     by_task: dict[str, list[Panel]] = {}
     for panel in split_panels(run.manifest):
-        by_task.setdefault(panel.group.task["fingerprint"], []).append(panel)
+        by_task.setdefault(panel.fingerprint, []).append(panel)
 
     audits: list[dict[str, Any]] = []
     tables = []
-    for panels in by_task.values():
+    for fingerprint, panels in by_task.items():
         task = run.member(panels[0].members[0]).task
         require(
-            task.fingerprint == panels[0].group.task["fingerprint"],
+            task.fingerprint == fingerprint,
             "the task's data is not what this run trained on; give the task that it did",
         )
         held_out = [name for name in task.splits if name != "train"]
         require(splits or held_out, "this task has no split but train; there is nothing to audit")
         values = [panel.group.values for panel in panels]
         own = [f"{k} = {label(v)}" for k, v in values[0].items() if all(x[k] == v for x in values)]
-        for split in [splits] if isinstance(splits, str) else splits or held_out:
+        chosen = [splits] if isinstance(splits, str) else splits or held_out
+        scores = _read_scores(run, panels, chosen, metric)
+        for split in chosen:
             found = audit_task(task, split, view=view, max_order=max_order)
             title = "; ".join([split, *(own if len(by_task) > 1 else ())])
-            joined, queries = _join(found, run, panels, split, metric)
+            joined, queries = _join(found, run, panels, scores[split])
             audits.append({"title": title} | joined)
             tables.append(queries.rename(columns={"audit": "audit (component)"}))
 
@@ -99,10 +102,10 @@ def join_by_position(
     """An audit of files as JSON, and its queries, with the scores of a run on the same rows."""
     size, panels = len(found.queries), split_panels(run.manifest)
     require(
-        len({panel.group.task["fingerprint"] for panel in panels}) == 1,
+        len({panel.fingerprint for panel in panels}) == 1,
         f"{run.path} has several tasks; audit them all with `compjax audit {run.path}`",
     )
-    sizes = panels[0].group.task["rows"]
+    sizes = panels[0].splits
     if split is not None and split not in sizes:
         raise unknown("split", split, sizes)
     fitting = [name for name, rows in sizes.items() if rows == size and split in (None, name)]
@@ -112,41 +115,55 @@ def join_by_position(
         f"{listing(f'{name} {rows:,}' for name, rows in sizes.items())}; "
         + ("name the one that holds them (--split)" if fitting else "give the same rows to both"),
     )
-    return _join(found, run, panels, fitting[0], metric)
+    return _join(found, run, panels, _read_scores(run, panels, fitting, metric)[fitting[0]])
+
+
+@dataclasses.dataclass
+class _Scores:
+    """One split's per-example values of a metric, for each member that has finite ones."""
+
+    split: str
+    metric: str | None
+    members: dict[int, np.ndarray] = dataclasses.field(default_factory=dict)
+
+
+def _read_scores(
+    run: Run, panels: list[Panel], splits: Sequence[str], metric: str | None
+) -> dict[str, _Scores]:
+    """For all splits at once, since a member's predictions are one file."""
+    found = {split: _Scores(split, metric) for split in splits}
+    for panel in panels:
+        for member in panel.of(run.results[run.results.status == "ok"]).member:
+            saved = read_predictions(run.path, member)
+            for scores in (found[split] for split in found if split in saved):
+                scores.metric = _metric(saved[scores.split], scores.metric, panel.headline)
+                if np.isfinite(values := saved[scores.split][scores.metric]).all():
+                    scores.members[member] = values.ravel()
+    return found
 
 
 def _join(
-    found: Audit, run: Run, panels: list[Panel], split: str, metric: str | None
+    found: Audit, run: Run, panels: list[Panel], scores: _Scores
 ) -> tuple[dict[str, Any], pd.DataFrame]:
-    tables, left_out, scored = [], [], 0
-    total = np.zeros(len(found.queries))
+    tables, total = [], np.zeros(len(found.queries))
     for panel in panels:
-        results = panel.of(run.results)
-        for name, members in results.groupby(classes_of(results), observed=True):
-            scores = []
-            for member, status in zip(members.member, members.status, strict=True):
-                saved = read_predictions(run.path, member).get(split) if status == "ok" else None
-                if saved:
-                    metric = _metric(saved, metric, panel.headline)
-                if saved and metric and np.isfinite(saved[metric]).all():
-                    scores.append(saved[metric].ravel())
-                else:
-                    left_out.append(member)
-            if scores:
-                total, scored = total + np.sum(scores, axis=0), scored + len(scores)
-                models = f"{name} (n = {len(scores)})"
-                tables.append(found.success(scores).assign(panel=panel.title, models=models))
+        for name, rows in by_class(panel.of(run.results)).items():
+            if own := [scores.members[m] for m in rows.member if m in scores.members]:
+                total += np.sum(own, axis=0)
+                models = f"{name} (n = {len(own)})"
+                tables.append(found.success(own).assign(panel=panel.title, models=models))
 
-    joined = found.to_json() | {"split": split}
-    if left_out:
-        who = f"Members {listing(sorted(left_out))} have no" if scored else "No member has"
+    joined = found.to_json() | {"split": scores.split}
+    if left_out := sorted({m for panel in panels for m in panel.members} - scores.members.keys()):
+        who = "Members {} have no" if len(left_out) > 1 else "Member {} has no"
+        who = who.format(listing(left_out)) if tables else "No member has"
         reason = "unfinished, diverged, or eval.predictions was off"
         joined["notes"] = [*found.notes, f"{who} per-example results: {reason}."]
-    if not scored:
+    if not tables:
         return joined, found.queries
     queries = found.queries.rename(columns={"score": "score (component)"})
-    success = {"metric": metric, "success": records(pd.concat(tables))}
-    return joined | success, queries.assign(score=total / scored)
+    success = {"metric": scores.metric, "success": records(pd.concat(tables))}
+    return joined | success, queries.assign(score=total / len(scores.members))
 
 
 def _metric(saved: dict[str, np.ndarray], chosen: str | None, headline: str) -> str:

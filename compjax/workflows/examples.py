@@ -9,7 +9,7 @@ from compjax.analysis import cosine_matrix, neuron_groups, pca
 from compjax.analysis.snapshot import Snapshot
 from compjax.analysis.weights import weights_of
 from compjax.models.layers import is_embedding
-from compjax.report.panels import MOST_ANALYSED_PANELS, classes_of, split_panels
+from compjax.report.panels import analysed_panels, by_class, split_panels
 from compjax.runs.analysis import Example
 from compjax.workflows.run import Run
 
@@ -19,10 +19,9 @@ _MOST_MEMBERS, _MOST_NEURONS = 4, 128
 def pick_examples(run: Run, weights: pd.DataFrame) -> list[Example]:
     """In each panel, the member of each phase (or γ) whose headline metric is its median."""
     examples: list[Example] = []
-    panels = [panel for panel in split_panels(run.manifest) if len(panel.of(weights))]
-    for panel in panels[:MOST_ANALYSED_PANELS]:
+    for panel in analysed_panels(split_panels(run.manifest), weights):
         results = panel.of(run.results[run.results.member.isin(weights.member)])
-        classes = [rows for _, rows in results.groupby(classes_of(results), observed=True)]
+        classes = list(by_class(results).values())
         spaced = np.linspace(0, len(classes) - 1, min(len(classes), _MOST_MEMBERS)).round()
         for rows in (classes[int(i)] for i in spaced):
             member = rows.sort_values(panel.headline, kind="stable").member.iloc[len(rows) // 2]

@@ -8,6 +8,7 @@ import pytest
 from matplotlib.figure import Figure
 
 from compjax import InputError, Phases, Task, load_run
+from compjax.errors import RunWarning
 from compjax.report import plot_curves, plot_metric, plot_phases, style
 from compjax.report.diagram import diagram_figure
 from compjax.report.lengths import lengths_figure
@@ -123,6 +124,13 @@ def test_axes_become_panels_and_the_page_is_self_contained_text(sweep):
     assert all(link.startswith("data:") for link in page.links)
     assert ",'=1+1," in (run.path / "results.csv").read_text()
     assert mpl.image.imread(run.path / "phase_diagram.png").std() > 0.1
+
+
+def test_damaged_pivots_cost_only_their_own_section(sweep):
+    run = sweep()
+    (run.path / "pivots.json").write_text("{")
+    with pytest.warns(RunWarning, match="pivots.json is damaged"):
+        assert "Learning curves" in Page(run.write_report()).text
 
 
 def test_a_run_with_nothing_finished_has_a_report(sweep, tmp_path):
