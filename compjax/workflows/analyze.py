@@ -12,7 +12,7 @@ import pandas as pd
 
 from compjax.analysis.behaviour import ANALYSES
 from compjax.analysis.readings import Reader, Reading
-from compjax.analysis.snapshot import Snapshot
+from compjax.analysis.snapshot import Group, Snapshot
 from compjax.analysis.weights import MEASURES, measure_weights, weights_of
 from compjax.errors import InputError, RunWarning, first_line, listing, matching, require, unknown
 from compjax.runs import analysis as files
@@ -50,7 +50,7 @@ def analyze(
             and the model is run at the first and the last.
         parameters: Path patterns of the weights; by default all.
         sites: Patterns of the sites to probe; by default the last before the outputs.
-        skip: Any of `commutativity`, `key_masked`, `anchor_masked` and `probes`.
+        skip: Analyses that run the model, such as `probes`; docs/analysis.md lists them.
         progress: Whether to show progress on standard error.
 
     Returns:
@@ -62,20 +62,43 @@ def analyze(
     """
     run = run if isinstance(run, Run) else load_run(run)
     out = run.path if out_dir is None else Path(out_dir).expanduser().resolve()
-    for name in set(_names(skip)) - ANALYSES.keys():
+    skip = _names(skip)
+    for name in set(skip) - ANALYSES.keys():
         raise unknown("analysis to skip:", name, ANALYSES, most=60)
-    require(not (sites and "probes" in _names(skip)), "sites are for the probes, which are skipped")
+    require(not (sites and "probes" in skip), "sites are for the probes, which are skipped")
     _check_folder(run, out)
+    names = [name for name in ANALYSES if name not in skip]
+    analysis = measure_run(run, out, names, members, steps, parameters, sites, progress)
+    if skip:
+        analysis.notes.append(f"Skipped {listing(skip)}: as asked.")
+    analysis.save()
+    from compjax.report.page import write_report  # Matplotlib is slow to import.
+
+    write_report(run.path, run.manifest, run.results, run.metrics, analysis)
+    return analysis
+
+
+def measure_run(
+    run: Run,
+    out: Path,
+    analyses: Sequence[str],
+    members: Chosen = None,
+    steps: Chosen = None,
+    parameters: Names = None,
+    sites: Names = None,
+    progress: bool = True,
+) -> Analysis:
+    """The weights' measures and these of `ANALYSES`, not yet saved into `out`. See `analyze`."""
     notes: list[str] = []
     chosen = choose_checkpoints(run, members, steps, notes.append)
     with warnings.catch_warnings(record=True) as caught:  # A model or task unlike the run's.
         warnings.simplefilter("always", RunWarning)
-        plans = _plan(run, chosen, _names(parameters), _names(sites), _names(skip), notes)
+        plans = _plan(run, chosen, analyses, _names(parameters), _names(sites), notes)
     notes += [f"Beware: {w.message}." for w in caught if w.category is RunWarning]
 
     weights, readings = [], []
     for snapshot in read_snapshots(run, chosen, notes.append, progress):
-        paths, readers = plans[id(snapshot.group)]
+        paths, readers = plans[snapshot.group]
         head, own = {"member": snapshot.member, "step": snapshot.step}, chosen[snapshot.member]
         found = measure_weights(snapshot, MEASURES, paths)
         weights += [head | {"parameter": path} | values for path, values in found.items()]
@@ -83,7 +106,7 @@ def analyze(
             readings += [head | row for row in _read(readers, snapshot, notes)]
 
     weights_table = _weights_table(run, weights)
-    analysis = Analysis(
+    return Analysis(
         path=out,
         weights=weights_table,
         activations=_with_axes(
@@ -93,11 +116,6 @@ def analyze(
         examples=pick_examples(run, weights_table),
         trained=run.results.step.tolist(),
     )
-    analysis.save()
-    from compjax.report.page import write_report  # Matplotlib is slow to import.
-
-    write_report(run.path, run.manifest, run.results, run.metrics, analysis)
-    return analysis
 
 
 def _read(
@@ -141,12 +159,12 @@ def _check_folder(run: Run, out: Path) -> None:
 def _plan(
     run: Run,
     chosen: dict[int, list[int]],
+    analyses: Sequence[str],
     parameters: list[str],
     sites: list[str],
-    skip: list[str],
     notes: list[str],
-) -> dict[int, tuple[list[str], dict[str, Reader]]]:
-    """For each group, by its `id`: the weights to measure, and the analyses that apply."""
+) -> dict[Group, tuple[list[str], dict[str, Reader]]]:
+    """For each group: the weights to measure, and the analyses that apply."""
     samples = list(_one_of_each_group(run, chosen))
     require(samples, "every chosen checkpoint is damaged; run the sweep again to train them anew")
     shapes = [list(sample.matrices()) for sample in samples]
@@ -168,7 +186,7 @@ def _plan(
     reasons: dict[str, dict[str, list[str]]] = {}
     for sample, paths in zip(samples, shapes, strict=True):
         readers = {}
-        for name in (name for name in ANALYSES if name not in skip):
+        for name in analyses:
             try:
                 readers[name] = ANALYSES[name](sample, sites)
             except Exception as error:  # The user's own model may fail in any way.
@@ -176,12 +194,11 @@ def _plan(
                 require(not (sites and name == "probes"), f"cannot probe: {reason}")
                 where = ", ".join(f"{k}={v}" for k, v in sample.group.record.values.items())
                 reasons.setdefault(reason, {}).setdefault(name, []).append(where)
-        plans[id(sample.group)] = [path for path in paths if path in wanted], readers
+        plans[sample.group] = [path for path in paths if path in wanted], readers
     for reason, names in reasons.items():
         groups = dict.fromkeys(group for each in names.values() for group in each)
         scope = "" if len(groups) == len(samples) else f" (for {'; '.join(groups)})"
         notes.append(f"Skipped {listing(names)}{scope}: {reason}.")
-    notes += [f"Skipped {listing(skip)}: as asked."] * bool(skip)
     return plans
 
 
@@ -198,7 +215,9 @@ def _weights_table(run: Run, rows: list[dict[str, Any]]) -> pd.DataFrame:
     table = pd.DataFrame(rows, columns=["member", "step", "parameter", *MEASURES])
     first = table[table.step == 0].set_index(["member", "parameter"]).stable_rank.replace(0, np.nan)
     start = table.join(first.rename("start"), on=["member", "parameter"]).start
-    table.insert(4, "stable_rank_ratio", table.stable_rank / start)
+    table.insert(
+        list(table).index("stable_rank") + 1, "stable_rank_ratio", table.stable_rank / start
+    )
     return _with_axes(run, table.astype({"loose_groups": int, "tight_groups": int}))
 
 

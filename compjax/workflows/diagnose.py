@@ -22,21 +22,22 @@ from compjax.exposure.success import records
 from compjax.presets import get_config
 from compjax.presets.fields import to_fields
 from compjax.progress import Display
-from compjax.report.panels import label
+from compjax.report.panels import cell_label
 from compjax.runs.diagnosis import save_diagnosis
 from compjax.runs.exposure import save_exposure
 from compjax.runs.folder import existing_run
 from compjax.tables.html import card
 from compjax.tables.read import Source, read_table
-from compjax.tables.split import narrowed, table_split
-from compjax.workflows.analyze import analyze
-from compjax.workflows.predict import Prediction, classes_of
+from compjax.tables.split import column_names, narrowed, table_split
+from compjax.workflows.analyze import measure_run
+from compjax.workflows.predict import Prediction, target_classes
 from compjax.workflows.run import Run
 from compjax.workflows.sweep import run_sweep
 from compjax.workflows.theory import Theory
 
 _MOST_ROWS, _MOST_VALUES = 10**6, 50_000
 _FEW_LEVELS = 10
+_MOST_PROBED = 12  # Components, each of which has a probe for every network.
 _REMEDY = "leave it out (--ignore '{column}'), or keep it by naming all components (--components)"
 
 
@@ -122,7 +123,8 @@ def diagnose(
         InputError: Before any training, for a mistake in a table, the config or the folder.
     """
     fields = to_fields(get_config("diagnosis") if config is None else config)
-    problem, notes = _read(train, test, target, _names(components), _names(ignore), classes)
+    chosen, ignored = column_names(components), column_names(ignore)
+    problem, notes = _read(train, test, target, chosen, ignored, classes)
     require(
         not fields["grid"]["axes"] and np.size(fields["grid"]["learning_rate"]) == 1,
         "a diagnosis compares seeds, γ and λ; give every other config field one value",
@@ -132,7 +134,7 @@ def diagnose(
         earlier is None or earlier.groups[0].task["fingerprint"] == task.fingerprint,
         f"{out_dir} holds a run on other tables, or on these before a change; choose another --out",
     )
-    run = run_sweep(fields, out_dir, task=task, progress=progress)
+    run = run_sweep(fields, out_dir, task=task, progress=progress, report=False)
     say = Display(0, progress, "", "").note
     networks = _answers(run, problem, notes)
 
@@ -148,14 +150,11 @@ def diagnose(
     _save_audit(run, audit, evidence)
 
     say("Analysing the networks, and writing the report.")
-    analyze(run, steps=[0, -1], skip=() if _can_probe(problem) else "probes", progress=progress)
+    _save_analysis(run, problem, progress)
+    run.write_report()
     first, scores = verdict.causes[0], record.scores(evidence)
     parts = scores, rows, audit, prediction, run, found
     return Diagnosis(first.kind, first.decided, first.headline, verdict.answer, *parts)
-
-
-def _names(names: str | Sequence[str]) -> list[str]:
-    return [names] if isinstance(names, str) else list(names)
 
 
 def _read(
@@ -176,7 +175,7 @@ def _read(
         f"the components of {name} have {counts.sum():,} different values, and the limit is "
         f"{_MOST_VALUES:,}; bin or leave out {counts.idxmax()!r}, which has the most",
     )
-    problem = Problem(split, classes_of(split, target, name, "svm" if classes else None))
+    problem = Problem(split, target_classes(split, target, name, "svm" if classes else None))
     notes, levels = list(split.notes), np.unique(split.train_y.astype(object))
     if problem.classes is None and len(levels) <= _FEW_LEVELS and not (levels % 1).any():
         notes.append(f"{target} was read as a quantity. If its numbers are names, use --classes.")
@@ -188,28 +187,32 @@ def _answers(run: Run, problem: Problem, notes: list[str]) -> dict[str, list[Ans
     finished = results[results.status == "ok"].sort_values(["gamma", "weight_decay"])
     require(len(finished), "every network diverged; lower grid.learning_rate, in a new folder")
     if lost := len(results) - len(finished):
-        notes.append(f"{lost} of the {len(results)} networks diverged, and are left out.")
+        notes.append(
+            f"{lost} of the {len(results)} networks diverged; the verdict is of the others."
+        )
     inputs = np.vstack([train[problem.held_out], test])
     found: dict[str, list[Answers]] = {}
     for member in finished.itertuples():
         snapshot = run.snapshot(member.member)
         outputs = activations(snapshot.apply_fn, snapshot.params, inputs, batch_size=4096)
         answers = Answers(*np.split(problem.answers(outputs), [problem.held_out.sum()]))
-        setting = f"γ = {label(member.gamma)}, λ = {label(member.weight_decay)}"
-        found.setdefault(setting, []).append(answers)
+        found.setdefault(cell_label(member.gamma, member.weight_decay), []).append(answers)
     return found
 
 
-def _can_probe(problem: Problem) -> bool:
-    """Each component has a probe for every network."""
-    return problem.split.train.shape[1] <= 12
+def _save_analysis(run: Run, problem: Problem, progress: bool) -> None:
+    probed = problem.split.train.shape[1] <= _MOST_PROBED
+    found = measure_run(run, run.path, ["probes"] * probed, steps=[0, -1], progress=progress)
+    if not probed:
+        found.notes.append(f"Skipped probes: the table has over {_MOST_PROBED} components.")
+    found.save()
 
 
 def _save_audit(run: Run, audit: Audit, evidence: Evidence) -> None:
     found, problem = audit.to_json(), evidence.problem
     if problem.split.test_y is not None:
         tables = []
-        for name, models in (("kernel theory", [evidence.theory]), ("networks", evidence.judged)):
+        for name, models in ((record.THEORY, [evidence.theory]), ("networks", evidence.judged)):
             errors = np.array([problem.errors(m.test, problem.split.test_y) for m in models])
             scores = errors if problem.classes is None else 1 - errors
             tables.append(audit.success(scores).assign(panel="", models=name))

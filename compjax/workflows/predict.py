@@ -117,7 +117,8 @@ class Prediction:
 
     def __repr__(self) -> str:
         kinds = listing(finding.kind for finding in self.warnings) or "none"
-        return f"Prediction({len(self.cells):,} rows by {self.solver}; warnings: {kinds})"
+        count = len(self.cells)
+        return f"Prediction({count:,} row{'s' * (count > 1)} by {self.solver}; warnings: {kinds})"
 
     def _repr_html_(self) -> str:
         scores = ", ".join(f"{name} {value:.3g}" for name, value in self.metrics.items())
@@ -154,7 +155,7 @@ def predict(
         raise unknown("solver", solver, ("regression", "svm"))
     tables = read_table(train, "train"), read_table(test, "test")
     split = table_split(*tables, target, classes=solver == "svm")
-    classes = classes_of(split, target, tables[0].name, solver)
+    classes = target_classes(split, target, tables[0].name, solver)
     solver = solver or ("regression" if classes is None else "svm")
     require(solver != "svm" or not ridge, "a ridge is for regression; choose that solver too")
     try:
@@ -167,7 +168,9 @@ def predict(
         ) from error
 
 
-def classes_of(split: TableSplit, target: str, name: str, solver: str | None) -> np.ndarray | None:
+def target_classes(
+    split: TableSplit, target: str, name: str, solver: str | None
+) -> np.ndarray | None:
     """The target's sorted values, if they are text, or only two, or for the SVM; otherwise None.
 
     Raises:

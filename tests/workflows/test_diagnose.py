@@ -71,9 +71,12 @@ def test_changed_tables_need_another_folder(hostile):
 
 def test_a_cell_stays_text_in_the_page_and_in_every_table(hostile):
     run = hostile[0] / "run"
-    assert main(["report", str(run)]) == 0  # From the folder alone.
     page = (run / "report.html").read_text()
+    assert (run / "phase_diagram.png").exists()
+    assert main(["report", str(run)]) == 0  # From the folder alone.
+    assert (run / "report.html").read_text() == page
     assert page.index("A memorization leak") < page.index("<h2>")
+    assert "anchor task" not in page
     assert "&lt;script&gt;" in page
     assert "<script" not in page
     assert "<img src=/" not in page
