@@ -108,7 +108,8 @@ def _success(table: pd.DataFrame, metric: str) -> Iterator[str]:
         for row in rows.to_dict("records"):
             ends = "" if pd.isna(row["low"]) else f"({row['low']:.3g} to {row['high']:.3g})"
             level = f"{row['measure']}: {row['level']}"
-            yield f"    {level:<28}{row['queries']:>8,} rows  {row['score']:<8.3g} {ends}"
+            rows_word = "row " if row["queries"] == 1 else "rows"
+            yield f"    {level:<28}{row['queries']:>8,} {rows_word}  {row['score']:<8.3g} {ends}"
     if len(series) > _MOST_SERIES:
-        yield f"  ... and {len(series) - _MOST_SERIES} more sets of members; --json gives all."
+        yield f"  ... and {len(series) - _MOST_SERIES} more; --json gives every set of members."
     yield ""

@@ -39,7 +39,7 @@ def _lines(result: workflow.Prediction, default: bool, out: Path | None) -> Iter
     shown = table.to_string(index=False, float_format=written).split("\n")
     yield from (f"{row}  {words}" for row, words in zip(shown, drivers, strict=True))
     if len(result.cells) > _SHOWN_ROWS:
-        yield f"... and {len(result.cells) - _SHOWN_ROWS:,} more rows; --out or --json gives all."
+        yield f"... and {len(result.cells) - _SHOWN_ROWS:,} more; --out or --json gives every row."
 
     yield ""
     hint = " (set --salience for another kernel)" if default else ""

@@ -92,8 +92,9 @@ def _truncated(rows: int, slots: int) -> tuple[list[float] | None, float, list[s
     kept = [*whole.saliences[1 : largest + 1], *[0.0] * (slots - largest)]
     # Larger conjunctions are mostly unique to a row, and so act as a ridge.
     share = Structure.of(kept, slots).similarities[-1] / whole.similarities[-1]
+    parts = "single values" if largest == 1 else f"conjunctions of up to {largest} values"
     note = (
-        f"For this large, wide table, the kernel model has conjunctions of up to {largest} values, "
-        "and a ridge in place of the larger ones."
+        f"For this large, wide table, the kernel model has {parts}, and a ridge in place of larger "
+        "conjunctions."
     )
     return kept, 1 / share - 1, [note]
