@@ -13,7 +13,7 @@ from compjax.analysis.condensation import (
     neuron_groups,
 )
 from compjax.analysis.embeddings import order_score, pca
-from compjax.analysis.leace import Eraser, LeaceFitter, fit_leace
+from compjax.analysis.leace import LeaceFitter, fit_leace
 from compjax.analysis.masking import mask_position
 from compjax.analysis.matrices import weight_matrices
 from compjax.analysis.probes import linear_probe
@@ -28,7 +28,6 @@ from compjax.analysis.spectra import (
 from compjax.models.sites import site_shapes, with_sites
 
 __all__ = [
-    "Eraser",
     "LeaceFitter",
     "activations",
     "commutativity",
