@@ -20,9 +20,12 @@ _WORDS = {int: "a whole number", float: "a finite number", bool: "true or false"
 @functools.cache
 def option_types(factory: Callable[..., Any]) -> dict[str, Any]:
     """The keywords of a function or dataclass, with their annotations."""
-    parameters = inspect.signature(factory, eval_str=True).parameters
+    parameters = inspect.signature(factory).parameters
     added_by_linen = ("parent", "name") if "parent" in parameters else ()
-    return {name: p.annotation for name, p in parameters.items() if name not in added_by_linen}
+    hints = {name: p.annotation for name, p in parameters.items() if name not in added_by_linen}
+    if postponed := [name for name, hint in hints.items() if isinstance(hint, str)]:
+        hints |= {name: typing.get_type_hints(factory)[name] for name in postponed}
+    return hints
 
 
 def missing_options(factory: Callable[..., Any], given: Mapping[str, Any]) -> list[str]:

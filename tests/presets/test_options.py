@@ -1,5 +1,6 @@
 from pathlib import Path
 
+import flax.linen as nn
 import pytest
 
 from compjax.presets.options import resolve_options
@@ -9,6 +10,11 @@ def test_annotations_may_be_postponed():
     def factory(*, sizes: "tuple[int, ...] | None" = None, rate: "float" = 1): ...
 
     assert resolve_options(factory, {"sizes": 3}, "task") == {"sizes": (3,), "rate": 1.0}
+
+    class Model(nn.Module):
+        width: "int"
+
+    assert resolve_options(Model, {"width": 2.0}, "model") == {"width": 2}
 
 
 @pytest.mark.parametrize("hint", [Path, list[int], int | str])
