@@ -12,8 +12,8 @@ from flax.errors import ModifyScopeVariableError
 from jax.tree_util import Partial
 
 from compjax.errors import InputError, RunWarning, blame, require
-from compjax.models import with_sites
 from compjax.models.calling import path_of
+from compjax.models.sites import with_sites
 from compjax.tasks.rows import as_rows, count_rows, fingerprint
 from compjax.training import jaxprs
 

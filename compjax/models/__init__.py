@@ -7,7 +7,7 @@ from compjax.models.gamma import gamma_init
 from compjax.models.graph import EdgeTransformer, RelationTransformer, UpdatingRelationTransformer
 from compjax.models.layers import layer_axes, layer_fan_ins
 from compjax.models.mlp import MLP, OneHotMLP
-from compjax.models.sites import Site, with_sites
+from compjax.models.sites import Site
 from compjax.models.token_sequence import (
     TransformerSeq2Seq,
     TransformerTagger,
@@ -40,5 +40,4 @@ __all__ = [
     "layer_axes",
     "layer_fan_ins",
     "masks",
-    "with_sites",
 ]

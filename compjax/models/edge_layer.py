@@ -14,11 +14,13 @@ from einops import rearrange
 
 from compjax.models.parts import feed_forward, norm, xavier
 from compjax.models.stack import Cache
-from compjax.ops import triangular_attention
 from compjax.ops.contraction import contract
+from compjax.ops.triangular import Method, triangular_attention
 
-Attention = Literal["triangular", "value_ablation", "score_ablation", "flat"]
+Attention = Literal["triangular", "fused", "value_ablation", "score_ablation", "flat"]
 Projections = Mapping[str, jax.Array]
+
+_METHODS: dict[Attention, Method] = {"fused": "pallas"}
 
 
 class EdgeAttention(nn.Module):
@@ -31,8 +33,9 @@ class EdgeAttention(nn.Module):
     Attributes:
         heads: Attention heads.
         bias: Whether the projections have biases.
-        kind: `value_ablation` mixes v1[i,l] alone. `score_ablation` scores q[i,l] · k[i,j].
-            `flat` has no triangles: an edge attends to those that share its start or its end.
+        kind: `fused` is `triangular` by the Pallas kernel. `value_ablation` mixes v1[i,l] alone.
+            `score_ablation` scores q[i,l] · k[i,j]. `flat` has no triangles: an edge attends to
+            those that share its start or its end.
     """
 
     heads: int
@@ -52,7 +55,7 @@ class EdgeAttention(nn.Module):
             y = xavier(x, x.shape[-1], name, self.bias)
             return rearrange(y, "b i j (h c) -> b i j h c", h=self.heads)
 
-        second = ("value2",) if self.kind in ("triangular", "score_ablation") else ()
+        second = () if self.kind in ("value_ablation", "flat") else ("value2",)
         new = {name: project(name) for name in ("query", "key", "value", *second)}
         cache = {} if cache is None else cache
         if newest is None:
@@ -94,12 +97,11 @@ class EdgeLayer(nn.Module):
 def _all_edges(
     kind: Attention, edges: Projections, real_BN: jax.Array, causal_from: int | None
 ) -> jax.Array:
-    if kind in ("triangular", "value_ablation"):
+    if kind in ("triangular", "fused", "value_ablation"):
         q, k, v1 = edges["query"], edges["key"], edges["value"]
-        v2 = edges["value2"] if kind == "triangular" else jnp.ones_like(v1)
-        return triangular_attention(
-            q, k, v1, v2, real_BN[:, None, :, None], causal_from=causal_from
-        )
+        v2 = jnp.ones_like(v1) if kind == "value_ablation" else edges["value2"]
+        mask, method = real_BN[:, None, :, None], _METHODS.get(kind, "tiled")
+        return triangular_attention(q, k, v1, v2, mask, causal_from=causal_from, method=method)
     keep = real_BN[:, None, None]
     if causal_from is not None:
         i, j, pivot = jnp.indices(real_BN.shape[1:] * 3, sparse=True)

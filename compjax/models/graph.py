@@ -53,7 +53,7 @@ class EdgeTransformer(GraphClassifier):
     """The Edge Transformer (arXiv 2112.00578), which classifies the query edge's last state.
 
     Attributes:
-        attention: `triangular`, or one of the paper's ablations; see `EdgeAttention`.
+        attention: `triangular`, `fused`, or one of the paper's ablations; see `EdgeAttention`.
     """
 
     attention: Attention = "triangular"
@@ -74,7 +74,7 @@ class EdgeTransformer(GraphClassifier):
         Raises:
             InputError: Unless the attention is `triangular`.
         """
-        require(self.attention == "triangular", "only triangular attention has pivots to show")
+        require(self.attention in ("triangular", "fused"), "only triangular attention has pivots")
         caches = self._empty_caches()
         self(graph, caches=caches)
         rows, (start, end) = jnp.arange(len(graph["real"])), graph["query"].T

@@ -59,10 +59,11 @@ class LayerNorm(nn.Module):
     def __call__(self, x: jax.Array) -> jax.Array:
         scale = self.param("scale", nn.initializers.ones, x.shape[-1:])
         bias = self.param("bias", nn.initializers.zeros, x.shape[-1:])
-        rows = x.reshape(-1, x.shape[-1])
+        rows = x.reshape(-1, x.shape[-1]).astype(jnp.promote_types(x.dtype, jnp.float32))
         rows -= rows.mean(axis=1, keepdims=True)
         rows *= jax.lax.rsqrt(jnp.square(rows).mean(axis=1, keepdims=True) + self.epsilon)
-        return (rows * scale[None] + bias[None]).reshape(x.shape)
+        normed = rows * scale[None] + bias[None]
+        return normed.astype(jnp.result_type(x, scale)).reshape(x.shape)
 
 
 def norm(x: jax.Array, name: str, epsilon: float = EPSILON) -> jax.Array:

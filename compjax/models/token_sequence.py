@@ -54,7 +54,7 @@ class BlockStack(Stack, kw_only=True):
             offset = table(distance_bucket(ahead, causal=memory is not None))
             view = view._replace(offset=rearrange(offset, "q l h -> 1 h q l"))
         else:
-            x_BQD += sinusoid(queries, self.width)[None]
+            x_BQD += sinusoid(queries, self.width)[None].astype(x_BQD.dtype)
         x = nn.Dropout(self.dropout, deterministic=not train)(Site(name="input")(x_BQD))
         block = functools.partial(
             Block,

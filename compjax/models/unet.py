@@ -57,7 +57,8 @@ class UNet(nn.Module):
         )
         scale = Site(name="condition")(jnp.stack(list(each)).sum(axis=0))
         angles = jnp.outer(inputs["time"], jnp.pi * jnp.arange(1, _FREQUENCIES + 1) / 2)
-        shift = _embed(jnp.hstack([jnp.sin(angles), jnp.cos(angles)]), sum(widths), "time")
+        waves = jnp.hstack([jnp.sin(angles), jnp.cos(angles)]).astype(image_BHWC.dtype)
+        shift = _embed(waves, sum(widths), "time")
 
         h, skips = _with_coordinates(image_BHWC), []
         for level, width in enumerate(widths):
@@ -84,6 +85,6 @@ def _conv(x: jax.Array, channels: int, name: str) -> jax.Array:
 
 
 def _with_coordinates(image_BHWC: jax.Array) -> jax.Array:
-    axes = (jnp.linspace(-1, 1, side) for side in image_BHWC.shape[1:3])
+    axes = (jnp.linspace(-1, 1, side, dtype=image_BHWC.dtype) for side in image_BHWC.shape[1:3])
     grid = jnp.stack(jnp.meshgrid(*axes, indexing="ij"), axis=-1)
     return jnp.concatenate([image_BHWC, jnp.broadcast_to(grid, (len(image_BHWC), *grid.shape))], -1)

@@ -14,6 +14,8 @@ from jax.typing import ArrayLike
 from compjax.errors import require, unknown
 from compjax.ops.contraction import contract
 
+Method = Literal["tiled", "reference", "pallas"]
+
 # Scores per tile: a CPU wants them in cache, an accelerator as many as it can hold.
 _CPU_TILE, _ACCELERATOR_TILE = 1 << 18, 1 << 26
 # Up to this many nodes the matrix products are too small to be worth a call, and the scores too
@@ -29,7 +31,7 @@ def triangular_attention(
     mask: ArrayLike | None = None,
     *,
     causal_from: ArrayLike | None = None,
-    method: Literal["tiled", "reference"] = "tiled",
+    method: Method = "tiled",
 ) -> jax.Array:
     """Updates each edge (i, j) from the pairs of edges (i, l) and (l, j), for every head.
 
@@ -50,7 +52,9 @@ def triangular_attention(
         causal_from: The number S of source nodes, which may be traced. Edge (i, j) then keeps
             only pivots with `l < S` or `l <= max(i, j)`, without an N³ mask being built.
         method: `tiled` works on a few rows of scores at a time and never stores the
-            `(B, N, N, N, H, C)` product. `reference` is the equations as they stand.
+            `(B, N, N, N, H, C)` product. `reference` is the equations as they stand. `pallas` is
+            a fused kernel for CUDA, with first derivatives in reverse mode only. It has never
+            run on a GPU; on other devices it is interpreted, slowly.
 
     Returns:
         `(B, N, N, H, C)`, of the inputs' dtype.
@@ -168,4 +172,14 @@ def _map(
     return jnp.moveaxis(mapped, 0, axis)
 
 
-_METHODS: dict[str, Callable[..., jax.Array]] = {"tiled": _tiled, "reference": _reference}
+def _pallas(*arguments: Any) -> jax.Array:
+    from compjax.ops.triangular_kernel import fused_attention  # Pallas is slow to import.
+
+    return fused_attention(*arguments)
+
+
+_METHODS: dict[str, Callable[..., jax.Array]] = {
+    "tiled": _tiled,
+    "reference": _reference,
+    "pallas": jax.jit(_pallas),
+}

@@ -8,7 +8,8 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
-from compjax.models import Site, with_sites
+from compjax.analysis import with_sites
+from compjax.models import Site
 from compjax.models.blocks import Attention, FeedForward, View
 from compjax.models.parts import linear, norm
 from compjax.tasks.task import BoundModel, Context, Task

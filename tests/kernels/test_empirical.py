@@ -1,6 +1,3 @@
-import subprocess
-import sys
-
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
@@ -8,9 +5,11 @@ import numpy as np
 import pytest
 
 from compjax import InputError, kernels, models
+from compjax.analysis import with_sites
 from compjax.errors import RunWarning
 from compjax.kernels import blocks, empirical_ntk
 from compjax.models.registry import MODELS
+from experiments.benchmarks import kernel_scale, measure
 from tests.kernels.references import assert_close, full_ntk, summed
 from tests.toys import points, random_variables
 
@@ -123,7 +122,7 @@ def test_vector_products(expected):
 
 
 def test_feature_kernels_and_their_alignment():
-    hidden = np.asarray(models.with_sites(apply_fn)(PARAMS, X)[1]["hidden_0"], float)
+    hidden = np.asarray(with_sites(apply_fn)(PARAMS, X)[1]["hidden_0"], float)
     found = kernels.feature_kernel(apply_fn, PARAMS, X, site="hidden_0")
     assert_close(found, hidden @ hidden.T)
     a, b = hidden - hidden.mean(axis=0), X - X.mean(axis=0)
@@ -285,6 +284,5 @@ def test_bad_input(changes, message):
 
 @pytest.mark.slow
 def test_ten_thousand_inputs_fit_in_four_gigabytes():
-    command = [sys.executable, "-m", "experiments.benchmarks.kernel_scale", "ntk"]
-    _, gigabytes = subprocess.run(command, capture_output=True, check=True).stdout.split()
-    assert 0.4 < float(gigabytes) < 4
+    _, gigabytes = measure.apart(kernel_scale.ntk)
+    assert 0.4 < gigabytes < 4

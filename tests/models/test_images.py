@@ -4,7 +4,8 @@ import pytest
 from numpy.lib.stride_tricks import sliding_window_view
 
 from compjax import InputError
-from compjax.models import ConvNet, ResNet, ViT, with_sites
+from compjax.analysis import with_sites
+from compjax.models import ConvNet, ResNet, ViT
 from tests.toys import random_variables
 
 IMAGES = np.random.default_rng(0).normal(size=(2, 20, 22, 3)).astype("f")

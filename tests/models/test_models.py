@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 
 from compjax import InputError
-from compjax.models import MLP, Transformer, with_sites
+from compjax.analysis import with_sites
+from compjax.models import MLP, Transformer
 
 TOKENS = np.random.default_rng(0).integers(11, size=(3, 5))
 
