@@ -14,6 +14,10 @@ class InputError(ValueError):
     """A mistake in a config, data, model or path. The message names the cause and the remedy."""
 
 
+class HostLost(ConnectionError):
+    """Another process of a sweep on many hosts has ended."""
+
+
 class RunWarning(UserWarning):
     """Something is damaged, inexact or other than expected; work goes on."""
 

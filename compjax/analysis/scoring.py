@@ -11,9 +11,9 @@ from compjax.analysis.scrubbing import Erasers, scrubbed
 from compjax.analysis.snapshot import Snapshot
 from compjax.errors import unknown
 from compjax.tasks.task import Context, Evaluate, Hyper
+from compjax.training.bound import Bound
 from compjax.training.evaluation import Batcher, summarize
 from compjax.training.grid import TRACED_AXES, as_arrays
-from compjax.training.learner import Bound
 
 
 class Scorer:

@@ -1,5 +1,6 @@
-"""What each command calls and prints."""
+"""The commands on configs and run folders: what each calls and prints."""
 
+import argparse
 import inspect
 import time
 from collections.abc import Mapping
@@ -7,7 +8,8 @@ from pathlib import Path
 from typing import Any
 
 import compjax
-from compjax.errors import require
+from compjax import hosts
+from compjax.errors import listing, require
 from compjax.presets import PRESETS
 from compjax.presets.fields import apply_overrides, flatten_fields, visible_options
 from compjax.presets.sources import load_source
@@ -17,36 +19,37 @@ from compjax.workflows.run import Run, load_run
 from compjax.workflows.sweep import run_sweep
 
 
-def sweep(config: str, out: str | None, overrides: Mapping[str, str], quiet: bool) -> None:
+def sweep(args: argparse.Namespace, overrides: Mapping[str, str]) -> None:
     """`compjax sweep`."""
-    require(out != "", "--out is empty; name a folder")
+    require(args.out != "", "--out is empty; name a folder")
     began = time.monotonic()
-    use_all_cores()  # Before the user's file, which may start JAX.
-    source = load_source(config)
+    use_all_cores()  # Like connecting, before the user's file, which may start JAX.
+    _connect(args)
+    source = load_source(args.config)
     fields = apply_overrides(source.fields, overrides)
     hooks: dict[str, Any] = source.hooks
-    run = run_sweep(fields, out or Path("runs", source.name), progress=not quiet, **hooks)
-    print(f"Done in {time.monotonic() - began:.0f} s. {_summary(run)}")
-    _print_paths(run)
+    run = run_sweep(fields, args.out or Path("runs", source.name), progress=not args.quiet, **hooks)
+    if hosts.is_leader():
+        print(f"Done in {time.monotonic() - began:.0f} s. {_summary(run)}")
+        _print_paths(run)
 
 
-def report(run_dir: str) -> None:
+def report(args: argparse.Namespace) -> None:
     """`compjax report`."""
-    run = load_run(run_dir)
+    run = load_run(args.run_dir)
     run.write_report()
     print(_summary(run))
     _print_paths(run)
 
 
-def analyze(
-    run_dir: str, out: str | None, config: str | None, quiet: bool, options: Mapping[str, Any]
-) -> None:
+def analyze(args: argparse.Namespace) -> None:
     """`compjax analyze`."""
-    require(out != "", "--out is empty; name a folder")
+    require(args.out != "", "--out is empty; name a folder")
     began = time.monotonic()
-    hooks: dict[str, Any] = {} if config is None else load_source(config).hooks
-    run = load_run(run_dir, model=hooks.get("model"), task=hooks.get("task"))
-    found = compjax.analyze(run, out, progress=not quiet, **options)
+    hooks: dict[str, Any] = {} if args.config is None else load_source(args.config).hooks
+    run = load_run(args.run_dir, model=hooks.get("model"), task=hooks.get("task"))
+    options = {n: getattr(args, n) for n in ("members", "steps", "parameters", "sites", "skip")}
+    found = compjax.analyze(run, args.out, progress=not args.quiet, **options)
     count, seconds = (
         len({*found.weights.member, *found.activations.member}),
         time.monotonic() - began,
@@ -62,16 +65,34 @@ def analyze(
     print(f"Report:      {found.path / 'report.html'}")
 
 
-def presets(config: str | None, overrides: Mapping[str, str]) -> None:
+def presets(args: argparse.Namespace, overrides: Mapping[str, str]) -> None:
     """`compjax presets`."""
-    if config is None:
+    if args.config is None:
         for name, preset in PRESETS.items():
             print(f"{name:<16}{(inspect.getdoc(preset) or '').splitlines()[0]}")
         return
-    source = load_source(config)
+    source = load_source(args.config)
     fields = visible_options(apply_overrides(source.fields, overrides), own=source.hooks)
     for path, value in flatten_fields(fields).items():
         print(f"{path} = {_as_typed(value)}")
+
+
+def _connect(args: argparse.Namespace) -> None:
+    flags = {
+        "--coordinator": args.coordinator,
+        "--num-processes": args.num_processes,
+        "--process-id": args.process_id,
+    }
+    missing = [flag for flag, value in flags.items() if value is None]
+    if args.detect_cluster:
+        require(
+            len(missing) == len(flags),
+            f"--detect-cluster takes the place of {listing(flags)}; give one or the others",
+        )
+        hosts.connect_to_cluster()
+    elif len(missing) < len(flags):
+        require(not missing, f"a sweep on many hosts also needs {' and '.join(missing)}")
+        hosts.connect(*flags.values())
 
 
 def _summary(run: Run) -> str:

@@ -3,6 +3,7 @@
 JAX is imported only once a command runs, so that `--help` answers at once.
 """
 
+import importlib
 import sys
 from collections.abc import Sequence
 
@@ -11,6 +12,20 @@ from compjax.cli.status import exit_status
 from compjax.errors import require, unknown
 
 _OVERRIDE = "--config."
+# The module of `compjax.cli` that has the function of each command's name.
+_HOMES = {
+    "analyze": "commands",
+    "audit": "audit",
+    "diagnose": "diagnose",
+    "predict": "predict",
+    "presets": "commands",
+    "prime": "pretrained",
+    "report": "commands",
+    "retrieve": "pretrained",
+    "sweep": "commands",
+}
+_CONFIGURED = ("diagnose", "presets", "prime", "retrieve", "sweep")  # These take overrides.
+_COMPILING = ("analyze", "diagnose", "prime", "retrieve", "sweep")
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -25,46 +40,15 @@ def _run(argv: Sequence[str]) -> None:
         parser.print_help()
         return
     args = parser.parse_args(rest)
-    configured = args.command in ("diagnose", "prime", "retrieve") or (
-        args.command in ("sweep", "presets") and args.config is not None
-    )
-    if overrides and not configured:
+    configured = args.command in _CONFIGURED
+    if overrides and not (configured and getattr(args, "config", "") is not None):
         raise unknown("argument", _OVERRIDE + next(iter(overrides)), ["--help"])
+    if args.command in _COMPILING:
+        from compjax.training.compilation import cache_compilations
 
-    if args.command == "diagnose":
-        from compjax.cli.diagnose import diagnose
-
-        diagnose(args, overrides)
-        return
-    if args.command == "audit":
-        from compjax.cli.audit import audit
-
-        audit(args)
-        return
-    if args.command == "predict":
-        from compjax.cli.predict import predict
-
-        predict(args)
-        return
-    if args.command in ("prime", "retrieve"):
-        from compjax.cli import pretrained
-
-        getattr(pretrained, args.command)(args, overrides)
-        return
-    from compjax.cli import commands
-
-    if args.command == "sweep":
-        commands.sweep(args.config, args.out, overrides, args.quiet)
-    elif args.command == "analyze":
-        options = {
-            name: getattr(args, name)
-            for name in ("members", "steps", "parameters", "sites", "skip")
-        }
-        commands.analyze(args.run_dir, args.out, args.config, args.quiet, options)
-    elif args.command == "report":
-        commands.report(args.run_dir)
-    else:
-        commands.presets(args.config, overrides)
+        cache_compilations()
+    command = getattr(importlib.import_module(f"compjax.cli.{_HOMES[args.command]}"), args.command)
+    command(args, overrides) if configured else command(args)
 
 
 def _split_overrides(argv: Sequence[str]) -> tuple[list[str], dict[str, str]]:

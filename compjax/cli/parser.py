@@ -134,6 +134,16 @@ def make_parser() -> argparse.ArgumentParser:
     sweep.add_argument("config", metavar="CONFIG", help="a preset's name, or a Python file")
     sweep.add_argument("--out", metavar="DIR", help="the run folder (default: runs/CONFIG)")
     sweep.add_argument("--quiet", action="store_true", help="show no progress")
+    hosts = sweep.add_argument_group("many hosts", "Run it on each; they must share DIR.")
+    hosts.add_argument("--coordinator", metavar="HOST:PORT", help="where process 0 listens")
+    hosts.add_argument("--num-processes", type=int, metavar="N", help="how many there are")
+    hosts.add_argument("--process-id", type=int, metavar="K", help="this one's, from 0 to N - 1")
+    hosts.add_argument(
+        "--detect-cluster",
+        action="store_true",
+        help="instead, let JAX find them under Slurm or on a TPU pod; it may contact a cloud's "
+        "metadata service",
+    )
 
     report = command("report", "write a run's report.html and phase diagram")
     report.add_argument("run_dir", metavar="RUN_DIR", help="the folder of a sweep")

@@ -1,11 +1,12 @@
 """From errors and signals to one line on standard error and an exit status."""
 
+import os
 import signal
 import sys
 import warnings
 from collections.abc import Callable
 
-from compjax.errors import InputError
+from compjax.errors import HostLost, InputError
 
 
 def exit_status(command: Callable[[], None]) -> int:
@@ -23,6 +24,10 @@ def exit_status(command: Callable[[], None]) -> int:
     except BrokenPipeError:  # As in `compjax presets anchor | head`.
         sys.stdout = None
         return 141
+    except HostLost as error:
+        _say(f"error: {error}")
+        sys.stdout.flush()
+        os._exit(1)  # On the usual way out JAX would wait for the lost process, and then abort.
     except OSError as error:
         _say(f"error: {error}")
         return 1

@@ -51,9 +51,11 @@ def default_fields() -> dict[str, dict[str, Any]]:
         "train": {
             "steps": 1000,
             "batch_size": 64,  # The size of the training set, or more, means full batch.
+            "microbatches": 1,  # Parts of a batch that take turns, and add up their gradients.
             "buckets": 4,  # The most batch shapes, for a task whose rows differ in length.
             "checkpoint_every": 500,  # 0: none but checkpoint.log_spaced.
             "matmul_precision": "highest",  # or "high" or "default": faster on accelerators
+            "compute_dtype": "float32",  # or "bfloat16"; weights stay in float32
         },
         "eval": {
             "every": None,  # Steps between recorded metrics. None: a tenth of the run.
@@ -72,7 +74,9 @@ def default_fields() -> dict[str, dict[str, Any]]:
             "weights_only": False,  # Drop optimiser state once it is not needed to resume.
         },
         "execution": {  # None: chosen for the machine.
-            "devices": None,
+            "devices": None,  # Of each process.
+            "shards": None,  # Devices that share one member's batch.
+            "stream": None,  # Whether the training rows stay on the host.
             "chunk": None,  # Members vmapped at once on a device.
             "block": None,  # Members in memory at once.
             "memory_gb": None,  # Of each accelerator, or of the host on a CPU.

@@ -5,8 +5,10 @@ layout that is fixed here (OCDBT, Zarr 2). Neither checks array contents, hence 
 """
 
 import contextlib
+import functools
 import json
 import logging
+import math
 import re
 import tempfile
 import zlib
@@ -14,10 +16,13 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import tensorstore
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
+from compjax import hosts
 from compjax.errors import first_line
 from compjax.runs.files import write_json
 
@@ -29,36 +34,36 @@ class DamagedError(Exception):
     """Saved arrays are missing, unreadable, or not what was written."""
 
 
-def save_stack(folder: Path, arrays: Mapping[str, np.ndarray]) -> None:
+def save_stack(folder: Path, arrays: Mapping[str, np.ndarray], rows: Sequence[int]) -> None:
     """Writes named arrays that share their first axis into a new folder, and waits.
+
+    Every process calls it, and writes what it has: these `rows` of the stack, perhaps none.
 
     Raises:
         OSError: If anything could not be written.
     """
-    import orbax.checkpoint as ocp  # Slow to import, and readers do without it.
-
     keys = {name: f"{i}_{re.sub(r'[^0-9A-Za-z]', '_', name)}" for i, name in enumerate(arrays)}
-    stored = {keys[name]: array for name, array in arrays.items() if array.size}
-    chunks = {
-        key: ocp.SaveArgs(chunk_byte_size=max(array[0].nbytes, _CHUNK_BYTES), shard_axes=(0,))
-        for key, array in stored.items()
-    }
-    handler = ocp.PyTreeCheckpointHandler(use_ocdbt=True, use_zarr3=False, use_compression=False)
-    logging.getLogger("absl").addFilter(_not_about_chunk_size)
-    try:
-        with _url_safe(folder) as path, ocp.Checkpointer(handler) as checkpointer:
-            checkpointer.save(path, args=ocp.args.PyTreeSave(stored, save_args=chunks))
-    except ValueError as error:  # How TensorStore reports a full disk.
-        raise OSError(str(error)) from error
-
-    checksums = [0] * len(next(iter(arrays.values())))
+    stored = {keys[name]: array for name, array in arrays.items() if 0 not in array.shape[1:]}
+    checksums = [0] * len(rows)
     for array in stored.values():
         checksums = _extend(checksums, array)
+    shares = {p: share for p, share in enumerate(hosts.gather((list(rows), checksums))) if share[0]}
+    # Orbax wants equal shards, so a process with fewer rows leaves a gap.
+    size = max(len(theirs) for theirs, _ in shares.values())
+    _write(folder, stored, list(shares), size)
+
     entries = {
         name: {"key": keys[name], "shape": array.shape[1:], "dtype": array.dtype.name}
         for name, array in arrays.items()
     }
-    write_json(folder / _INDEX, {"arrays": entries, "crc32": checksums})
+    found = sorted(
+        (row, i * size + place, checksum)
+        for i, share in enumerate(shares.values())
+        for place, (row, checksum) in enumerate(zip(*share, strict=True))
+    )
+    wanted, places, crc32 = zip(*found, strict=True)
+    index = {"arrays": entries, "crc32": crc32} | ({"rows": places} if places != wanted else {})
+    hosts.lead(lambda: write_json(folder / _INDEX, index))
 
 
 def read_stack(folder: Path, rows: Sequence[int]) -> dict[str, np.ndarray]:
@@ -69,7 +74,8 @@ def read_stack(folder: Path, rows: Sequence[int]) -> dict[str, np.ndarray]:
     """
     try:
         index = json.loads((folder / _INDEX).read_bytes())
-        arrays = _read(folder, index["arrays"], list(rows))
+        places = [index["rows"][row] if "rows" in index else row for row in rows]
+        arrays = _read(folder, index["arrays"], places)
         expected = [index["crc32"][row] for row in rows]
     except (OSError, ValueError, LookupError, TypeError) as error:
         raise DamagedError(first_line(error)[:120]) from error
@@ -79,6 +85,54 @@ def read_stack(folder: Path, rows: Sequence[int]) -> dict[str, np.ndarray]:
     if checksums != expected:
         raise DamagedError("its checksum is wrong")
     return arrays
+
+
+def _write(folder: Path, arrays: Mapping[str, np.ndarray], writers: list[int], size: int) -> None:
+    import orbax.checkpoint as ocp  # Slow to import, and readers do without it.
+
+    def chunked(array: np.ndarray) -> Any:
+        row_bytes = math.prod(array.shape[1:]) * array.itemsize
+        return ocp.SaveArgs(chunk_byte_size=max(row_bytes, _CHUNK_BYTES), shard_axes=(0,))
+
+    # With the processes named, Orbax waits at the coordinator, which notices when one has ended.
+    options = ocp.options.MultiprocessingOptions(active_processes=set(range(jax.process_count())))
+    handler = ocp.PyTreeCheckpointHandler(
+        use_ocdbt=True, use_zarr3=False, use_compression=False, multiprocessing_options=options
+    )
+    whole = {key: _across(array, writers, size) for key, array in arrays.items()}
+    args = ocp.args.PyTreeSave(whole, save_args={k: chunked(a) for k, a in arrays.items()})
+    logging.getLogger("absl").addFilter(_not_about_chunk_size)
+    try:
+        with (
+            _url_safe(folder) as path,
+            ocp.Checkpointer(handler, multiprocessing_options=options) as checkpointer,
+        ):
+            checkpointer.save(path, args=args)
+    except ValueError as error:  # How TensorStore reports a full disk.
+        raise OSError(str(error)) from error
+
+
+def _across(array: np.ndarray, writers: list[int], size: int) -> np.ndarray | jax.Array:
+    """One array of `size` rows from each of these processes, in their hosts' memory."""
+    if jax.process_count() == 1:
+        return array
+    # A TPU numbers its processes otherwise than the CPU's back end does.
+    mine, ids = jax.local_devices(backend="cpu")[0], _cpu_ids()
+    devices = {device.id: device for device in jax.devices("cpu")}
+    mesh = Mesh(np.array([devices[ids[process]] for process in writers]), ("rows",))
+    rest, gap = array.shape[1:], size - len(array)
+    padded = np.concatenate([array, np.zeros((gap, *rest), array.dtype)]) if gap else array
+    return jax.make_array_from_single_device_arrays(
+        (len(writers) * size, *rest),
+        NamedSharding(mesh, PartitionSpec("rows")),
+        [jax.device_put(padded, mine)] if len(array) else [],
+        dtype=array.dtype,
+    )
+
+
+@functools.cache
+def _cpu_ids() -> list[int]:
+    return hosts.gather(jax.local_devices(backend="cpu")[0].id)
 
 
 def _read(folder: Path, entries: Mapping[str, Any], rows: list[int]) -> dict[str, np.ndarray]:

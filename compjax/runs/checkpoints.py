@@ -1,13 +1,15 @@
 """Checkpoints of blocks: saving, finding, reading by member, and pruning."""
 
+import contextlib
 import dataclasses
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Literal
 
 import numpy as np
 
-from compjax.errors import first_line
+from compjax import hosts
+from compjax.errors import HostLost, first_line
 from compjax.runs.arrays import DamagedError, read_stack, save_stack
 from compjax.runs.files import retire, staged
 from compjax.runs.ledger import Block, Ledger
@@ -38,17 +40,23 @@ class Checkpoint:
         return read_stack(self.folder / part, [rows[member] for member in members])
 
 
-def save_checkpoint(root: Path, block: Block, parts: Mapping[Part, Stack]) -> None:
+def save_checkpoint(
+    root: Path, block: Block, parts: Mapping[Part, Stack], rows: Sequence[int]
+) -> None:
     """Saves a block at its current step; the folder appears only when all parts are complete.
+
+    Every process calls it, with its own `rows` of the block.
 
     Raises:
         SaveError: If anything could not be written.
     """
     folder = _block_folder(root, block) / str(block.step)
     try:
-        with staged(folder) as scratch:
+        with _staged_by_leader(folder) as scratch:
             for part, arrays in parts.items():
-                save_stack(scratch / part, arrays)
+                save_stack(scratch / part, arrays, rows)
+    except HostLost:
+        raise
     except OSError as error:
         raise SaveError(
             f"could not save checkpoint {folder} ({first_line(error)[:200]}); free some space or "
@@ -95,17 +103,30 @@ def prune(ledger: Ledger, members: Iterable[int], keep: int | None, weights_only
 
 def save_frozen(root: Path, frozen: Stack) -> None:
     """Saves the parameters that all members share, unless they are there and intact."""
-    try:
-        read_frozen(root)
-    except DamagedError:
-        retire(root / "frozen")
-        with staged(root / "frozen") as scratch:
-            save_stack(scratch, {path: np.asarray(leaf)[None] for path, leaf in frozen.items()})
+
+    def cleared() -> bool:
+        try:
+            read_frozen(root)
+        except DamagedError:
+            retire(root / "frozen")
+            return True
+        return False
+
+    if hosts.lead(cleared):
+        rows = [0] if hosts.is_leader() else []
+        with _staged_by_leader(root / "frozen") as scratch:
+            save_stack(scratch, {path: w[None][: len(rows)] for path, w in frozen.items()}, rows)
 
 
 def read_frozen(root: Path) -> dict[str, np.ndarray]:
     """The shared parameters, by path. Raises `DamagedError`."""
     return {path: leaf[0] for path, leaf in read_stack(root / "frozen", [0]).items()}
+
+
+@contextlib.contextmanager
+def _staged_by_leader(path: Path) -> Iterator[Path]:
+    with contextlib.ExitStack() as stack:
+        yield Path(hosts.lead(lambda: str(stack.enter_context(staged(path)))))
 
 
 def _block_folder(root: Path, block: Block) -> Path:

@@ -1,11 +1,13 @@
 """Taking a folder for a sweep: one writer at a time, and never somebody else's folder."""
 
 import contextlib
+import dataclasses
 from collections.abc import Iterator
 from pathlib import Path
 
 import filelock
 
+from compjax import hosts
 from compjax.errors import InputError, require
 from compjax.runs.files import SCRATCH_PREFIX, delete
 from compjax.runs.manifest import FILE_NAME, Manifest
@@ -37,7 +39,8 @@ def existing_run(root: Path) -> Manifest | None:
 def claim(root: Path, manifest: Manifest) -> Iterator[Manifest]:
     """Locks a folder and records the sweep in it, as a new run or a continuation.
 
-    The operating system drops the lock when the process ends, however it ends.
+    The operating system drops the lock when the process ends, however it ends. Of several
+    processes the leader holds it, and the others read what it wrote.
 
     Yields:
         The manifest as written, in which earlier members keep their ids.
@@ -45,6 +48,20 @@ def claim(root: Path, manifest: Manifest) -> Iterator[Manifest]:
     Raises:
         InputError: If the folder is in use, cannot be written, or holds something else.
     """
+    with contextlib.ExitStack() as stack:
+        if hosts.is_leader():
+            manifest = stack.enter_context(_locked(root, manifest))
+        hosts.gather(None)
+        found = existing_run(root)
+        hosts.agree(
+            found and dataclasses.asdict(found),
+            f"see different contents in {root}; put --out on a file system that all of them share",
+        )
+        yield manifest if hosts.is_leader() or not found else found
+
+
+@contextlib.contextmanager
+def _locked(root: Path, manifest: Manifest) -> Iterator[Manifest]:
     existing_run(root)
     lock = filelock.FileLock(root / _LOCK, timeout=0)
     try:

@@ -28,13 +28,15 @@ def batch_indices(salt: jax.Array, step: jax.Array, rows: int, batch_size: int) 
     return _permute(positions, _mix(salt ^ _mix(epoch)), rows).astype(jnp.int32)
 
 
-def bucket_at(step: jax.Array, batches: Sequence[int]) -> tuple[jax.Array, jax.Array]:
+def bucket_at(step: jax.Array, rows: Sequence[int], batch_size: int) -> tuple[jax.Array, jax.Array]:
     """The bucket that a step draws from, and how many steps of that bucket's own it stands for.
 
-    An epoch takes each bucket's `batches` in a shuffled order. The order has no salt: were it a
-    member's own, `vmap` would run every bucket at every step.
+    An epoch takes the batches of each bucket's `rows` in a shuffled order. The order has no salt:
+    were it a member's own, `vmap` would run every bucket at every step.
     """
-    starts = np.cumsum([0, *batches], dtype=np.uint32)
+    if len(rows) == 1:
+        return jnp.uint32(0), step
+    starts = np.cumsum([0, *(count // batch_size for count in rows)], dtype=np.uint32)
     epoch, slot = jnp.divmod(step.astype(jnp.uint32), starts[-1])
     slot = _permute(slot, _mix(epoch), int(starts[-1]))
     bucket = (slot >= starts[1:]).sum()

@@ -3,11 +3,13 @@
 import dataclasses
 import math
 import os
+import re
 from pathlib import Path
 
 import jax
 import psutil
 
+from compjax import hosts
 from compjax.errors import InputError, require
 from compjax.training.settings import ExecutionSettings
 
@@ -21,15 +23,17 @@ class Hardware:
 
     Attributes:
         platform: `cpu`, `gpu` or `tpu`.
-        devices: How many may be used.
+        devices: How many may be used, of each process.
         memory: Bytes that may be used: of each accelerator, or of the whole host on a CPU.
         cache: Bytes of cache that a CPU core has to itself.
+        hosts: How many processes there are.
     """
 
     platform: str
     devices: int
     memory: int
     cache: int
+    hosts: int = 1
 
 
 def use_all_cores() -> int:
@@ -45,8 +49,8 @@ def use_all_cores() -> int:
     Raises:
         InputError: If JAX has already started with another number.
     """
-    if "xla_force_host_platform_device_count" in os.environ.get("XLA_FLAGS", ""):
-        return jax.local_device_count("cpu")
+    if forced := re.search(r"host_platform_device_count=(\d+)", os.environ.get("XLA_FLAGS", "")):
+        return int(forced[1])
     if jax.config.values["jax_num_cpu_devices"] < 1:
         try:
             jax.config.update("jax_num_cpu_devices", core_count())
@@ -68,7 +72,7 @@ def core_count() -> int:
 
 
 def detect(execution: ExecutionSettings) -> Hardware:
-    """This machine, within the limits that the user has set.
+    """This machine, or the least of several, within the limits that the user has set.
 
     Raises:
         InputError: If more devices are asked for than exist.
@@ -79,12 +83,15 @@ def detect(execution: ExecutionSettings) -> Hardware:
         f"execution.devices is {execution.devices}, but JAX sees {len(devices)}; lower it",
     )
     memory = free_memory() if execution.memory_gb is None else execution.memory_gb * 1e9
-    return Hardware(devices[0].platform, execution.devices or len(devices), int(memory), _cache())
+    limits = hosts.gather([execution.devices or len(devices), int(memory), _cache()])
+    count, memory, cache = map(min, zip(*limits, strict=True))
+    return Hardware(devices[0].platform, count, memory, cache, len(limits))
 
 
 def describe() -> str:
     """The devices in words, such as `8 × NVIDIA H100`."""
-    return f"{jax.local_device_count()} × {jax.local_devices()[0].device_kind}"
+    several = f" in {jax.process_count()} processes" * (jax.process_count() > 1)
+    return f"{jax.device_count()} × {jax.local_devices()[0].device_kind}{several}"
 
 
 def free_memory() -> int:

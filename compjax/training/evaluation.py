@@ -6,6 +6,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from compjax.hosts import own_rows
 from compjax.tasks import Task
 from compjax.tasks.rows import count_rows, take_rows
 from compjax.training.buckets import Bucket, Buckets
@@ -35,7 +36,8 @@ class Batcher:
     def per_example(self, program: Any, args: tuple[Any, ...], rows: Any) -> PerExample:
         """Runs the jitted `program(*args, batch, index)` over rows; gives `(slab, rows, ...)`.
 
-        Zeros fill up values to the shape that they would have on rows that are not cropped.
+        Of the slab, it gives this process's `own_rows`. Zeros fill up values to the shape that
+        they would have on rows that are not cropped.
         """
         positions: list[np.ndarray] = []
         parts: list[Any] = []
@@ -44,7 +46,7 @@ class Batcher:
                 positions.append(where)
                 parts.append(program(*args, batch, np.int32(len(parts))))
                 if len(parts) > 1:  # One behind, so that the devices stay busy but never fill up.
-                    parts[-2] = jax.device_get(parts[-2])
+                    parts[-2] = jax.tree.map(own_rows, parts[-2])
 
         def join(whole: Any, *arrays: np.ndarray) -> np.ndarray:
             joined = np.zeros((len(arrays[0]), count_rows(rows), *whole.shape[2:]), whole.dtype)
@@ -53,10 +55,10 @@ class Batcher:
                 joined[corner] = array[:, : len(where)]
             return joined
 
-        whole = parts[0]
+        whole = parts[-1] = jax.tree.map(own_rows, parts[-1])
         if self._task.padding:
             whole = program.eval_shape(*args, take_rows(rows, np.zeros(2, int)), np.int32(0))
-        return jax.tree.map(join, whole, *jax.device_get(parts))
+        return jax.tree.map(join, whole, *parts)
 
     def _batches(self, bucket: Bucket) -> Iterator[tuple[np.ndarray, Any]]:
         """The last batch is filled from the bucket's start; the surplus has no positions."""

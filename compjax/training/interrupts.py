@@ -5,6 +5,8 @@ import threading
 from types import FrameType
 from typing import Any, Self
 
+from compjax import hosts
+
 
 class Interrupted(KeyboardInterrupt):
     """A sweep stopped on a signal, after saving."""
@@ -18,7 +20,7 @@ class StopRequest:
     """While entered, remembers a signal instead of acting on it. A second Ctrl-C is not held."""
 
     def __init__(self) -> None:
-        self.signum: int | None = None
+        self._signum = 0
         self._previous: dict[int, Any] = {}
 
     def __enter__(self) -> Self:
@@ -31,13 +33,17 @@ class StopRequest:
         for signum, handler in self._previous.items():
             signal.signal(signum, signal.SIG_DFL if handler is None else handler)
 
+    def came(self) -> int:
+        """The signal that has come to any process, or 0."""
+        return max(hosts.gather(self._signum))
+
     def check(self) -> None:
         """Raises `Interrupted` if a signal has come."""
-        if self.signum is not None:
-            raise Interrupted(self.signum)
+        if signum := self.came():
+            raise Interrupted(signum)
 
     def _remember(self, signum: int, frame: FrameType | None) -> None:
         # Schedulers repeat SIGTERM, and that must not cut the save short.
-        if self.signum is not None and signum == signal.SIGINT:
+        if self._signum and signum == signal.SIGINT:
             raise KeyboardInterrupt
-        self.signum = signum
+        self._signum = signum

@@ -11,19 +11,13 @@ import jax.numpy as jnp
 import optax
 
 from compjax.models import gamma_init
-from compjax.models.calling import (
-    flatten,
-    init_variables,
-    leaves_by_path,
-    merge,
-    mode_arguments,
-    random_streams,
-    unflatten,
-)
+from compjax.models.calling import flatten, init_variables, leaves_by_path, merge, unflatten
 from compjax.models.layers import Axes, fan_in, layer_axes
 from compjax.tasks.rows import count_rows, take_rows
 from compjax.tasks.task import Context, Evaluate, Hyper, Loss, Task
+from compjax.training.accumulation import accumulate
 from compjax.training.batches import batch_indices, bucket_at
+from compjax.training.bound import Bound
 from compjax.training.buckets import Buckets
 from compjax.training.evaluation import Batcher
 from compjax.training.grid import PENALTY
@@ -31,6 +25,8 @@ from compjax.training.settings import Settings
 
 Values = Mapping[str, jax.Array]
 OptimizerFactory = Callable[[Hyper], optax.GradientTransformation]
+# Tells the compiler how a batch's rows lie on devices. It changes no value.
+Spread = Callable[[Any], Any]
 
 # What is folded into a seed's key. Changing one changes every result.
 _INIT, _GAMMA, _ORDER, _STEP, _SAMPLE, _EVAL = range(6)
@@ -61,31 +57,8 @@ class Shared(NamedTuple):
     frozen: dict[str, Any]
 
 
-@dataclasses.dataclass
-class Bound:
-    """A `BoundModel`. In training it collects the model's new state as the loss calls it."""
-
-    module: nn.Module
-    params: dict[str, Any]
-    state: dict[str, Any]
-    key: jax.Array
-    train: bool
-    calls: int = 0
-
-    def __call__(self, *args: Any, params: Any = None, **kwargs: Any) -> Any:
-        self.calls += 1
-        mutable = list(self.state) if self.train and self.state else False
-        result = self.module.apply(
-            {**self.state, "params": self.params if params is None else params},
-            *args,
-            rngs=random_streams(jax.random.fold_in(self.key, self.calls)),
-            mutable=mutable,
-            **(kwargs if "method" in kwargs else mode_arguments(self.module, self.train) | kwargs),
-        )
-        if mutable:
-            result, updated = result
-            self.state = dict(updated)
-        return result
+def _as_it_is(batch: Any) -> Any:
+    return batch
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -175,23 +148,45 @@ class Learner:
         start: jax.Array,
         stop: jax.Array,
         single: bool = False,
+        spread: Spread = _as_it_is,
     ) -> State:
         """Trains from step `start` to `stop`. Both are traced: one program serves any stretch.
 
         With `single` they must be one step apart, and the program holds no loop.
         """
-        salt = jax.random.bits(_key(values, _ORDER), dtype=jnp.uint32)
+        salt = _salt(values)
 
         def body(step: jax.Array, state: State) -> State:
-            gradient = functools.partial(self._gradient, state, values, shared, step)
-            loss, model_state, grads = self._on_batch(gradient, values, shared, step, salt)
-            return self._update(state, values, step, loss, model_state, grads)
+            gradient = functools.partial(self._gradient, state, values, shared, step, spread)
+            found = self._on_batch(gradient, values, shared, step, salt)
+            return self._update(state, values, step, *found)
 
         with jax.default_matmul_precision(self.settings.train.matmul_precision):
             state = body(start, state) if single else jax.lax.fori_loop(start, stop, body, state)
-        # Inside the loop a bad weight shows in the next loss; after the last step there is none.
-        finite = jnp.array([jnp.isfinite(w).all() for w in jax.tree.leaves(state.params)]).all()
-        return _flag(state, finite, stop)
+        return _flag_weights(state, stop)
+
+    def feed(
+        self,
+        state: State,
+        values: Values,
+        batch: Any,
+        shared: Shared,
+        step: jax.Array,
+        spread: Spread = _as_it_is,
+    ) -> State:
+        """One step of `advance`, on the batch that `rows_at` names."""
+        with jax.default_matmul_precision(self.settings.train.matmul_precision):
+            found = self._gradient(state, values, shared, step, spread, batch)
+            return _flag_weights(self._update(state, values, step, *found), step + 1)
+
+    def rows_at(self, values: Values, step: jax.Array) -> tuple[jax.Array, list[jax.Array]]:
+        """A step's bucket; and for each bucket, the positions of the batch if it is that one."""
+        counts, size = list(map(count_rows, self.shared.data)), self.settings.train.batch_size
+        bucket, turn = bucket_at(step, counts, size)
+        return bucket, [
+            batch_indices(_salt(values), turn, count, size) if size < count else jnp.arange(count)
+            for count in counts
+        ]
 
     def evaluate(
         self,
@@ -202,12 +197,13 @@ class Learner:
         step: jax.Array,
         batch: Any,
         index: jax.Array,
+        spread: Spread = _as_it_is,
     ) -> dict[str, jax.Array]:
         """A task's per-example values on the `index`-th batch of a split, in evaluation mode."""
         key = jax.random.fold_in(_key(values, _EVAL), index)
         model, context = self._bind(state, values, shared, step, key, train=False)
         with jax.default_matmul_precision(self.settings.train.matmul_precision):
-            return dict(function(model, batch, context))
+            return dict(function(model, spread(batch), context))
 
     def _rescaled(self, own: dict[str, Any], values: Values) -> dict[str, Any]:
         gamma, overrides = values["gamma"], self.settings.init.overrides
@@ -236,28 +232,40 @@ class Learner:
                 rows = take_rows(rows, batch_indices(salt, turn, count_rows(rows), size))
             return function(rows)
 
-        if len(shared.data) == 1:
-            return on_bucket(shared.data[0], step)
-        bucket, turn = bucket_at(step, [count_rows(rows) // size for rows in shared.data])
+        bucket, turn = bucket_at(step, list(map(count_rows, shared.data)), size)
         return jax.lax.switch(bucket, [functools.partial(on_bucket, r) for r in shared.data], turn)
 
     def _gradient(
-        self, state: State, values: Values, shared: Shared, step: jax.Array, batch: Any
+        self,
+        state: State,
+        values: Values,
+        shared: Shared,
+        step: jax.Array,
+        spread: Spread,
+        batch: Any,
     ) -> tuple[jax.Array, dict[str, Any], dict[str, Any]]:
-        key = jax.random.fold_in(_key(values, _STEP), step)
-
-        def objective(params: dict[str, Any]) -> tuple[jax.Array, dict[str, Any]]:
-            trial = state._replace(params=params)
+        def objective(
+            params: dict[str, Any], model_state: dict[str, Any], rows: Any, key: jax.Array
+        ) -> tuple[jax.Array, dict[str, Any]]:
+            trial, rows = state._replace(params=params, model_state=model_state), spread(rows)
             model, context = self._bind(trial, values, shared, step, key, train=True)
-            loss = jnp.mean(self.task.loss(model, batch, context))
+            loss = jnp.mean(self.task.loss(model, rows, context))
             if self.penalty:
                 # It runs the model as the loss first did, and leaves batch statistics alone.
                 again, _ = self._bind(trial, values, shared, step, key, train=True)
-                loss += values[PENALTY] * jnp.mean(self.penalty(again, batch, context))
-            return loss, model.state
+                loss += values[PENALTY] * jnp.mean(self.penalty(again, rows, context))
+            return loss, _cast_like(model.state, model_state)
 
-        (loss, model_state), grads = jax.value_and_grad(objective, has_aux=True)(state.params)
+        gradient = functools.partial(jax.value_and_grad(objective, has_aux=True), state.params)
+        key = jax.random.fold_in(_key(values, _STEP), step)
+        (loss, model_state), grads = accumulate(
+            gradient, state.params, state.model_state, batch, key, self.settings.train.microbatches
+        )
         return loss, model_state, grads
+
+    def _compute_dtype(self, train: bool) -> Any:
+        """Evaluation keeps the weights' own type, so that metrics are those of the checkpoint."""
+        return jnp.bfloat16 if train and self.settings.train.compute_dtype == "bfloat16" else None
 
     def _update(
         self,
@@ -287,9 +295,8 @@ class Learner:
         train: bool,
     ) -> tuple[Bound, Context]:
         model_key, task_key = jax.random.split(key)
-        model = Bound(
-            self.model, merge(state.params, shared.frozen), state.model_state, model_key, train
-        )
+        params, dtype = merge(state.params, shared.frozen), self._compute_dtype(train)
+        model = Bound(self.model, params, state.model_state, model_key, train, dtype)
         return model, Context(task_key, step, Hyper(values))
 
 
@@ -303,12 +310,22 @@ def _key(values: Values, purpose: int) -> jax.Array:
     return jax.random.fold_in(jax.random.key(values["seed"]), purpose)
 
 
+def _salt(values: Values) -> jax.Array:
+    return jax.random.bits(_key(values, _ORDER), dtype=jnp.uint32)
+
+
+def _flag_weights(state: State, step: jax.Array) -> State:
+    """Inside a loop a bad weight shows in the next loss; after the last step there is none."""
+    finite = jnp.array([jnp.isfinite(w).all() for w in jax.tree.leaves(state.params)]).all()
+    return _flag(state, finite, step)
+
+
 def _flag(state: State, finite: jax.Array, step: jax.Array) -> State:
     first = ~finite & (state.diverged_step < 0)
     return state._replace(diverged_step=jnp.where(first, step, state.diverged_step))
 
 
-def _cast_like(new: State, old: State) -> State:
+def _cast_like(new: Any, old: Any) -> Any:
     """Keeps dtypes fixed and strong, so that a state fits the program that made it."""
 
     def cast(leaf: Any, like: Any) -> jax.Array:

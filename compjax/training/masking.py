@@ -11,7 +11,8 @@ from compjax.models import masks
 from compjax.models.calling import flatten, unflatten
 from compjax.tasks.rows import take_rows
 from compjax.tasks.task import Context, Hyper
-from compjax.training.learner import Bound, Learner, Shared, State, Values, first_state
+from compjax.training.bound import Bound
+from compjax.training.learner import Learner, Shared, State, Values, first_state
 
 BASE = "base"  # The scalar that says which network a member masks.
 FIRST_SCORE = "first_score"  # The scalar at which continuous sparsification starts.
@@ -94,8 +95,10 @@ class MaskLearner(Learner):
         params = masks.apply_masks(_own(shared.frozen, values), gates)
         # Batch statistics are frozen too, and only evaluation mode leaves them so.
         mode = train and not state.model_state
-        model = _Masked(self.model, params, state.model_state, model_key, mode, density=density)
-        return model, Context(task_key, step, Hyper(values))
+        own = state.model_state, model_key, mode, self._compute_dtype(train)
+        return _Masked(self.model, params, *own, density=density), Context(
+            task_key, step, Hyper(values)
+        )
 
     def _gates(self, scores: Any, step: jax.Array, key: jax.Array) -> tuple[Any, jax.Array]:
         """Those of a training step, and their density."""

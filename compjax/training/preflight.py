@@ -78,11 +78,14 @@ def preflight(learner: Learner, member: Mapping[str, Any]) -> Traced:
 
     programs = [program.jaxpr, *evaluations]
     unused = _unused(learner, state, sorted(values), init.jaxpr, programs)
+    batch = slice(learner.settings.train.batch_size)
     footprint = Footprint(
         state=jaxprs.tree_bytes(state),
         training=jaxprs.peak_bytes(program.jaxpr),
         evaluation=max(map(jaxprs.peak_bytes, evaluations)),
         shared=jaxprs.tree_bytes((shared, learner.initial)),
+        data=jaxprs.tree_bytes(shared.data),
+        batch=max((jaxprs.tree_bytes(take_rows(rows, batch)) for rows in shared.data), default=0),
         convolves=any(
             eqn.primitive.name == "conv_general_dilated" for eqn in jaxprs.equations(program.jaxpr)
         ),

@@ -5,6 +5,7 @@ import functools
 import warnings
 from collections.abc import Sequence
 
+from compjax import hosts
 from compjax.errors import RunWarning
 from compjax.runs.arrays import DamagedError
 from compjax.runs.checkpoints import Checkpoint, find_checkpoints
@@ -25,20 +26,13 @@ def starting_points(
 
     @functools.cache
     def intact(checkpoint: Checkpoint) -> bool:
-        held, size = checkpoint.block.members, max(1, _VERIFY_AT_ONCE // state_bytes)
-        try:
-            for first in range(0, len(held), size):
-                checkpoint.read("weights", held[first : first + size])
-                if checkpoint.has("optimizer"):
-                    checkpoint.read("optimizer", held[first : first + size])
-        except DamagedError as error:
-            message = f"checkpoint {checkpoint.folder} is damaged ({error}); training over it"
-            warnings.warn(message, RunWarning, stacklevel=2)
-            return False
-        return True
+        return hosts.lead(lambda: _reads_whole(checkpoint, state_bytes))
 
+    found = find_checkpoints(ledger, members)
+    seen = [[str(c.folder) for c in checkpoints] for checkpoints in found.values()]
+    hosts.agree(seen, f"see different checkpoints in {ledger.root}; use a shared file system")
     points = collections.defaultdict(list)
-    for member, checkpoints in find_checkpoints(ledger, members).items():
+    for member, checkpoints in found.items():
         block = ledger.latest(member)
         if block and block.finished:
             last = [c for c in checkpoints if c.step == block.step]
@@ -49,3 +43,17 @@ def starting_points(
         usable = (c for c in reversed(checkpoints) if c.step and intact(c) and c.has("optimizer"))
         points[next(usable, None)].append(member)
     return points
+
+
+def _reads_whole(checkpoint: Checkpoint, state_bytes: int) -> bool:
+    held, size = checkpoint.block.members, max(1, _VERIFY_AT_ONCE // state_bytes)
+    try:
+        for first in range(0, len(held), size):
+            checkpoint.read("weights", held[first : first + size])
+            if checkpoint.has("optimizer"):
+                checkpoint.read("optimizer", held[first : first + size])
+    except DamagedError as error:
+        message = f"checkpoint {checkpoint.folder} is damaged ({error}); training over it"
+        warnings.warn(message, RunWarning, stacklevel=2)
+        return False
+    return True

@@ -28,12 +28,16 @@ class TrainSettings:
 
     steps: int
     batch_size: int
+    microbatches: int
     buckets: int
     checkpoint_every: int
     matmul_precision: Literal["default", "high", "highest"]
+    compute_dtype: Literal["float32", "bfloat16"]
 
     def __post_init__(self) -> None:
-        at_least("train", self, steps=1, batch_size=1, buckets=1, checkpoint_every=0)
+        at_least(
+            "train", self, steps=1, batch_size=1, microbatches=1, buckets=1, checkpoint_every=0
+        )
         require(self.steps < 2**31, f"train.steps must be below 2**31, not {self.steps}")
 
 
@@ -127,13 +131,15 @@ class CheckpointSettings:
 class ExecutionSettings:
     """`config.execution`."""
 
-    devices: int | None
-    chunk: int | None
-    block: int | None
-    memory_gb: float | None
+    devices: int | None = None
+    chunk: int | None = None
+    block: int | None = None
+    memory_gb: float | None = None
+    shards: int | None = None
+    stream: bool | None = None
 
     def __post_init__(self) -> None:
-        at_least("execution", self, devices=1, chunk=1, block=1, memory_gb=0)
+        at_least("execution", self, devices=1, chunk=1, block=1, memory_gb=0, shards=1)
 
 
 @dataclasses.dataclass(frozen=True)

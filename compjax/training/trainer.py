@@ -9,8 +9,9 @@ from typing import Any, Protocol
 
 import numpy as np
 
+from compjax import hosts
 from compjax.models.calling import unflatten
-from compjax.runs.checkpoints import Checkpoint, prune, save_checkpoint
+from compjax.runs.checkpoints import Checkpoint, Part, Stack, prune, save_checkpoint
 from compjax.runs.ledger import Block, Ledger
 from compjax.runs.manifest import Manifest
 from compjax.runs.predictions import save_predictions
@@ -48,7 +49,10 @@ class Progress(Protocol):
 
 @dataclasses.dataclass
 class Trainer:
-    """Trains members into a run folder that the caller has claimed."""
+    """Trains members into a run folder that the caller has claimed.
+
+    Each process evaluates and saves its own members. The leader keeps the ledger and the tables.
+    """
 
     manifest: Manifest
     ledger: Ledger
@@ -85,8 +89,7 @@ class Trainer:
                 self.progress.note(f"Compiled in {time.monotonic() - began:.1f} s.")
             self.stop.check()
             if checkpoint:
-                read = functools.partial(checkpoint.read, members=members)
-                population.restore(read("weights"), read("optimizer"), traced.state)
+                population.restore(functools.partial(_read, checkpoint, members), traced.state)
             else:
                 population.initialize()
             block = self.ledger.begin(members, checkpoint.step if checkpoint else 0)
@@ -104,49 +107,53 @@ class Trainer:
 
         for target in sorted(s for s in evaluations | checkpoints if s >= block.start):
             while block.step < target:
-                if self.stop.signum is not None:
+                if self.stop.came():
                     self._save_and_stop(population, block)
                 steps = pace.run(population, block.step, target)
                 block.step += steps
                 self.progress.advance(steps * population.size)
-            block.diverged = population.diverged_steps()
-            rows = []
+            diverged, rows = population.diverged_steps(), []
             if target in evaluations:
-                rows = self._evaluate(population, block, task.rows if target == last else monitored)
+                splits = task.rows if target == last else monitored
+                rows = self._evaluate(population, block, splits, diverged)
                 if monitor:
                     self._monitor(monitor, population, block, rows)
-                block.metrics += rows
+            rows = _pool(population, block, diverged, rows)
             if target in checkpoints:
                 self._save(population, block)
             elif time.monotonic() - logged > _LOG_SECONDS:
-                self.ledger.save(block)
+                self._log(block)
                 logged = time.monotonic()
             if target == last:
                 block.finished = True
-                self.ledger.save(block)
+                self._log(block)
                 self.prune(block.members, settings)
             self._publish(rows)
 
     def _evaluate(
-        self, population: Population, block: Block, splits: Mapping[str, Any]
+        self,
+        population: Population,
+        block: Block,
+        splits: Mapping[str, Any],
+        diverged: list[int | None],
     ) -> list[dict[str, Any]]:
+        """The metrics of this process's members. It adds to their `diverged` steps."""
         learner = population.engine.learner
         final = block.step == learner.settings.train.steps
         objectives, rows = population.objectives(), []
         for i, values in enumerate(population.evaluate(splits, block.step)):
-            if block.diverged[i] is not None:
+            if diverged[i] is not None:
                 continue
-            row = {"member": block.members[i], "step": block.step, "objective": objectives[i]}
+            member = block.members[population.own[i]]
+            row = {"member": member, "step": block.step, "objective": objectives[i]}
             for split in splits:
                 row |= summarize(learner.task, split, values[split], splits[split])
             # The last update has no next loss in which its damage would show.
             if final and not math.isfinite(row.get("train_loss", 0.0)):
-                block.diverged[i] = block.step
+                diverged[i] = block.step
                 continue
             if final and learner.settings.eval.predictions:
-                save_predictions(
-                    self.ledger.root, block.members[i], _with_ids(learner.task, values)
-                )
+                save_predictions(self.ledger.root, member, _with_ids(learner.task, values))
             rows.append(row)
         return rows
 
@@ -154,29 +161,35 @@ class Trainer:
         self, monitor: Monitor, population: Population, block: Block, rows: list[dict[str, Any]]
     ) -> None:
         weights = population.export(optimizer=False)["weights"]
+        places = {block.members[position]: i for i, position in enumerate(population.own)}
         for row in rows:
             member = row["member"]
-            variables = unflatten(take_rows(weights, block.members.index(member)))
+            variables = unflatten(take_rows(weights, places[member]))
             row |= monitor(member, block.step, self.manifest.values(member), variables)
 
     def _save(self, population: Population, block: Block) -> None:
         settings = population.engine.learner.settings
         # The log goes first, so that the metrics up to any checkpoint are on disk.
-        self.ledger.save(block)
+        self._log(block)
         # Step 0 is never resumed from: initialising again is quicker.
         resumable = 0 < block.step < settings.train.steps
         optimizer = resumable or not settings.checkpoint.weights_only
-        save_checkpoint(self.ledger.root, block, population.export(optimizer))
+        save_checkpoint(self.ledger.root, block, population.export(optimizer), population.own)
         self.prune(block.members, settings)
 
     def _save_and_stop(self, population: Population, block: Block) -> None:
         scheduled = population.engine.learner.settings.checkpoint_steps()
         if block.step > block.start and block.step not in scheduled:
-            block.diverged = population.diverged_steps()
+            _pool(population, block, population.diverged_steps(), [])
             block.temporary.append(block.step)
             self._save(population, block)
         self.stop.check()
 
+    @hosts.leader_only
+    def _log(self, block: Block) -> None:
+        self.ledger.save(block)
+
+    @hosts.leader_only
     def _publish(self, rows: list[dict[str, Any]]) -> None:
         if time.monotonic() - self._tables_written > _TABLE_SECONDS:
             write_tables(self.ledger.root, self.manifest, self.ledger)
@@ -185,6 +198,7 @@ class Trainer:
             for row in rows:
                 self.callback({"member": row["member"]} | self.manifest.values(row["member"]) | row)
 
+    @hosts.leader_only
     def prune(self, members: Sequence[int], settings: Settings) -> None:
         """Applies the retention settings to these members' checkpoints."""
         prune(self.ledger, members, settings.checkpoint.keep, settings.checkpoint.weights_only)
@@ -203,8 +217,28 @@ class _Pace:
         rate = steps / max(time.monotonic() - began, 1e-6)
         # With many slabs a short stretch is mostly dispatch, so each slab gets a minimum of time.
         seconds = max(_STRETCH_SECONDS, 0.02 * len(population.states))
-        self._steps = max(1, int(rate * seconds))
+        self._steps = min(hosts.gather(max(1, int(rate * seconds))))
         return steps
+
+
+def _pool(
+    population: Population, block: Block, diverged: list[int | None], rows: list[dict[str, Any]]
+) -> list[dict[str, Any]]:
+    """Enters what each process found of its own members in the block; gives all the new rows."""
+    pooled = []
+    for own, steps, theirs in hosts.gather((population.own, diverged, rows)):
+        pooled += theirs
+        for position, step in zip(own, steps, strict=True):
+            block.diverged[position] = step
+    pooled.sort(key=lambda row: row["member"])
+    block.metrics += pooled
+    return pooled
+
+
+def _read(
+    checkpoint: Checkpoint, members: Sequence[int], part: Part, positions: list[int]
+) -> Stack:
+    return checkpoint.read(part, [members[position] for position in positions])
 
 
 def _with_ids(task: Task, values: Mapping[str, PerExample]) -> dict[str, PerExample]:

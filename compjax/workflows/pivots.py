@@ -7,18 +7,17 @@ import jax
 import numpy as np
 
 from compjax.errors import InputError
-from compjax.runs.manifest import Manifest
 from compjax.runs.pivots import FILE_NAME, Pivots, save_pivots
 from compjax.tasks.rows import take_rows
 from compjax.workflows.run import Run
 
 
-def record_pivots(run: Run, manifest: Manifest) -> None:
+def record_pivots(run: Run) -> None:
     """Saves those of the first finished `edge` model on a built-in task, if none are saved."""
     for member in run.results.member[run.results.status == "ok"]:
-        group = manifest.groups[manifest.members[member].group]
-        is_edge = group.model["builtin"] and group.model["name"] == "edge"
-        if is_edge and group.task["builtin"] and group.settings["model.attention"] == "triangular":
+        group = run.manifest.groups[run.manifest.members[member].group]
+        is_edge = group.model["builtin"] and group.model["name"] == "edge" and group.task["builtin"]
+        if is_edge and group.settings["model.attention"] in ("triangular", "fused"):
             if not (run.path / FILE_NAME).exists():
                 with contextlib.suppress(InputError):  # Checkpoints may be off.
                     save_pivots(run.path, _examples(run, member))

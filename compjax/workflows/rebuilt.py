@@ -13,7 +13,8 @@ from compjax.presets.fields import with_values
 from compjax.runs.manifest import GroupRecord
 from compjax.tasks import Task
 from compjax.tasks.parts import mask_task
-from compjax.training.learner import Bound, Learner
+from compjax.training.bound import Bound
+from compjax.training.learner import Learner
 from compjax.workflows.describe import describe_value, module_fields
 from compjax.workflows.groups import (
     ModelSource,

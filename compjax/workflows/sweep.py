@@ -1,5 +1,6 @@
 """`run_sweep`: the main job."""
 
+import dataclasses
 import os
 from collections.abc import Mapping
 from pathlib import Path
@@ -7,6 +8,7 @@ from typing import Any
 
 from ml_collections import ConfigDict
 
+from compjax import hosts
 from compjax.errors import require
 from compjax.models.calling import flatten
 from compjax.presets.fields import to_fields
@@ -50,7 +52,8 @@ def run_sweep(
     """Trains every member of a grid into a run folder, and writes its report.
 
     Called again on the same folder it resumes, and trains only what is missing. On a CPU, call
-    `use_all_cores()` first.
+    `use_all_cores()` first. After `jax.distributed.initialize`, call it in every process: they
+    share the members out.
 
     Args:
         config: From `get_config`. It is not changed.
@@ -68,7 +71,7 @@ def run_sweep(
             loss. It is added to that, times `grid.scalars.penalty` (by default 1).
         monitor: From a `Snapshot` to a dict of numbers, on the host. Whenever metrics are
             recorded, each is too, as `monitor/NAME`.
-        callback: Receives each new row of `run.metrics`, as a dict.
+        callback: Receives each new row of `run.metrics`, as a dict; in process 0 only.
         progress: Whether to show progress on standard error.
         report: Whether to write `report.html` and the phase diagram.
 
@@ -78,12 +81,13 @@ def run_sweep(
     Raises:
         InputError: Before compiling or writing, for a mistake in the config, data, model or path.
         KeyboardInterrupt: After saving, on Ctrl-C or SIGTERM.
-        OSError: If a checkpoint could not be saved.
+        OSError: If a checkpoint could not be saved, or another process has ended.
     """
     given = Given(task, model, optimizer, initial, frozen, penalty)
     return sweep_given(config, out_dir, given, monitor, callback, progress, report)
 
 
+@hosts.together()
 def sweep_given(
     config: ConfigDict | Mapping[str, Any],
     out_dir: str | os.PathLike[str],
@@ -118,14 +122,19 @@ def sweep_given(
         versions=library_versions(),
         hardware=devices.describe(),
     )
+    hosts.agree(
+        [str(root), dataclasses.asdict(proposed) | {"hardware": None}],
+        "differ in --out, the config, the data, the code or library versions; start all alike",
+    )
     with claim(root, proposed) as manifest:
         if groups[0].learner.frozen:
             save_frozen(root, flatten(groups[0].learner.frozen))
         _train(root, manifest, groups, monitors, hardware, callback, progress)
         run = Run(root, built=[group.learner for group in groups])
-        record_pivots(run, manifest)
-        if report:
-            run.write_report()
+        if hosts.is_leader():
+            record_pivots(run)
+            if report:
+                run.write_report()
     return run
 
 
@@ -152,8 +161,9 @@ def _train(
     ]
     resumed = [c.step for starts in points for c in starts if c]
 
-    display = Display(sum(steps_left), progress, "Trained", "member-steps")
+    display = Display(sum(steps_left), progress and hosts.is_leader(), "Trained", "member-steps")
     with StopRequest() as stop, display:
+        stop.check()  # Also, the leader prunes nothing until every process has looked.
         display.note(_opening(root, len(manifest.members), len(steps_left), resumed))
         for note in dict.fromkeys(note for group in groups for note in group.learner.task.notes):
             display.note(note)
@@ -167,7 +177,8 @@ def _train(
                     trainer.train_group(group.learner, group.traced, plan, starts, monitor)
         finally:
             # From the disk, so that the tables never promise what a failed save has lost.
-            write_tables(root, manifest, Ledger(root) if any(points) else ledger)
+            if hosts.is_leader():
+                write_tables(root, manifest, Ledger(root) if any(points) else ledger)
     stop.check()
 
 
@@ -186,8 +197,14 @@ def _opening(root: Path, members: int, left: int, resumed: list[int]) -> str:
 def _describe(group: Group, plan: Plan, hardware: devices.Hardware) -> str:
     record = group.record
     axes = "".join(f"{path}={value}, " for path, value in record.values.items())
+    layout = [
+        f"{plan.devices} {hardware.platform} device{'s' * (plan.devices > 1)}"
+        + f" in {hardware.hosts} processes" * (hardware.hosts > 1),
+        f"each batch over {plan.shards}" * (plan.shards > 1),
+        f"chunks of {plan.chunk}, {plan.block} in memory",
+        "rows streamed from the host" * plan.stream,
+    ]
     return (
         f"{record.model['name']} on {record.task['name']} ({axes}{record.model['parameters']:,} "
-        f"parameters): {plan.devices} {hardware.platform} device{'s' * (plan.devices > 1)}, "
-        f"chunks of {plan.chunk}, {plan.block} in memory."
+        f"parameters): {', '.join(filter(None, layout))}."
     )

@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 
 from compjax.models import Transformer
 from compjax.presets.fields import to_fields, with_values
+from compjax.training.bound import Bound
 from compjax.training.grid import Grid
-from compjax.training.learner import Bound
 from compjax.workflows.groups import Given, build_groups, own_task
 from experiments import study
 from experiments.exposure import computations, odd_one_out, scenes, scratchpads

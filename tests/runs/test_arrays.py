@@ -19,7 +19,7 @@ ARRAYS = {
     "name", ["plain", "with space", "100%25 #1?[x]", "a[1]*|b", "it's {a}+b&c:d;e=f", "größe"]
 )
 def test_rows_come_back_exactly(tmp_path, name):
-    save_stack(tmp_path / name / "stack", ARRAYS)
+    save_stack(tmp_path / name / "stack", ARRAYS, range(5))
     read = read_stack(tmp_path / name / "stack", [3, 1])
     assert list(read) == list(ARRAYS)
     for key, array in ARRAYS.items():
@@ -27,7 +27,7 @@ def test_rows_come_back_exactly(tmp_path, name):
 
 
 def test_orbax_itself_reads_a_stack(tmp_path):
-    save_stack(tmp_path / "stack", ARRAYS)
+    save_stack(tmp_path / "stack", ARRAYS, range(5))
     restored = ocp.PyTreeCheckpointer().restore(tmp_path / "stack")
     np.testing.assert_array_equal(restored["0_params_a_b_kernel"], ARRAYS["params/a.b/kernel"])
 
@@ -40,7 +40,7 @@ def test_one_row_is_read_without_the_others(tmp_path):
         return metric["values"][0]["value"]
 
     big = RNG.normal(size=(64, 50_000)).astype("f")
-    save_stack(tmp_path / "stack", {"w": big})
+    save_stack(tmp_path / "stack", {"w": big}, range(len(big)))
     before = bytes_read()
     read_stack(tmp_path / "stack", [17])
     assert big[0].nbytes <= bytes_read() - before < 2 * big[0].nbytes
@@ -48,7 +48,7 @@ def test_one_row_is_read_without_the_others(tmp_path):
 
 @pytest.mark.parametrize("harm", ["flip", "truncate", "delete", "index"])
 def test_damage_is_noticed(tmp_path, harm):
-    save_stack(tmp_path / "stack", ARRAYS)
+    save_stack(tmp_path / "stack", ARRAYS, range(5))
     files = [path for path in (tmp_path / "stack").rglob("*") if path.is_file()]
     victim = max(files, key=lambda path: path.stat().st_size)
     content = bytearray(victim.read_bytes())

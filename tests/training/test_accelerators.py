@@ -9,9 +9,11 @@ from hypothesis import strategies as st
 
 from compjax import InputError, Task
 from compjax.models.registry import MODELS
+from compjax.tasks.rows import take_rows
 from compjax.training.devices import Hardware
 from compjax.training.engine import Engine
 from compjax.training.grid import as_arrays
+from compjax.training.jaxprs import equations
 from compjax.training.plan import Footprint, Plan, choose_plan
 from compjax.training.population import Population
 from compjax.training.settings import ExecutionSettings
@@ -86,6 +88,22 @@ def test_every_model_lowers_for_cuda_and_tpu(family, tmp_path):
         assert "lapack" not in exported.mlir_module()
 
 
+@pytest.mark.parametrize("family", FAMILIES[:-1], ids=str)
+def test_under_bfloat16_every_model_multiplies_its_weights_in_it(family, tmp_path):
+    only = group(family_config(family | {"train.compute_dtype": "bfloat16"}, tmp_path))
+    learner, values = only.learner, take_rows(as_arrays(only.members), 0)
+    step = jax.make_jaxpr(learner.advance)(only.traced.state, values, learner.shared, STEP, STEP)
+    # Triangular attention keeps float32 inside, and its products have batch axes.
+    products = [
+        eqn
+        for eqn in equations(step.jaxpr)
+        if eqn.primitive.name == "conv_general_dilated"
+        or (eqn.primitive.name == "dot_general" and not eqn.params["dimension_numbers"][1][0])
+    ]
+    assert {str(v.aval.dtype) for eqn in products for v in eqn.invars} == {"bfloat16"}
+    assert {str(w.dtype) for w in jax.tree.leaves(only.traced.state.params)} == {"float32"}
+
+
 @pytest.mark.parametrize("precision", ["default", "highest"])
 def test_the_matmul_precision_reaches_every_product(precision):
     only = group(config({"train.matmul_precision": precision}, "anchor"))
@@ -146,16 +164,16 @@ def test_any_plan_fits(members, sizes, platform, devices, memory):
     size, on_cpu = Footprint(*sizes), platform == "cpu"
     hardware = Hardware(platform, devices, memory, 1 << 20)
     held = size.state * (4 if on_cpu else 1)
-    if size.shared + size.working + held > memory:
+    if size.shared + size.working(1 if on_cpu else devices) + held > memory:
         with pytest.raises(InputError, match="one member needs about"):
             choose_plan(members, size, hardware, AUTO)
         return
     plan = choose_plan(members, size, hardware, AUTO)
     slabs = -(-plan.block // plan.slab)
-    per_device = size.shared + plan.chunk * (size.working + slabs * held)
+    per_device = size.shared + plan.chunk * (size.working(plan.shards) + slabs * held)
     assert per_device * (plan.devices if on_cpu else 1) <= memory
     assert 1 <= plan.block <= members
-    assert 1 <= plan.devices <= min(devices, members)
+    assert 1 <= plan.devices <= min(devices, members * plan.shards)
 
 
 def test_a_cpu_follows_its_cache_and_an_accelerator_its_memory():

@@ -211,10 +211,10 @@ def test_a_module_that_holds_the_config_may_grow_and_keeps_its_functions(tmp_pat
 def test_a_failed_save_fails_the_sweep_and_loses_nothing(sweep, whole, tmp_path, monkeypatch):
     save = checkpoints.save_stack
 
-    def full_disk(folder, arrays):
+    def full_disk(folder, arrays, rows):
         if folder.match("*-12/optimizer"):
             raise OSError(28, "No space left on device")
-        save(folder, arrays)
+        save(folder, arrays, rows)
 
     with monkeypatch.context() as patch:
         patch.setattr(checkpoints, "save_stack", full_disk)
