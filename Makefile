@@ -21,15 +21,7 @@ lint: $(VENV)/.dev
 	$(BIN)/lint-imports
 
 bench: $(VENV)/.bench
-	$(BIN)/python -m experiments.benchmarks.sweep_speed
-	$(BIN)/python -m experiments.benchmarks.triangular_speed
-	$(BIN)/python -m experiments.benchmarks.decoding_speed
-	$(BIN)/python -m experiments.benchmarks.kernel_speed
-	$(BIN)/python -m experiments.benchmarks.kernel_scale
-	$(BIN)/python -m experiments.benchmarks.analysis_scale
-	$(BIN)/python -m experiments.benchmarks.scrubbing_scale
-	$(BIN)/python -m experiments.benchmarks.audit_scale
-	$(BIN)/python -m experiments.benchmarks.diagnose_speed
+	$(BIN)/python -m experiments.benchmarks
 
 $(BIN)/pip:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "compjax needs Python 3.11 or newer; try: make PYTHON=python3.11")'

@@ -1,1 +1,1 @@
-"""Speed, each figure beside a baseline that is timed in the same run."""
+"""Every speed that the docs report: `python -m experiments.benchmarks`."""

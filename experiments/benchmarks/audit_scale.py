@@ -1,14 +1,14 @@
 """The time and memory of `compjax audit` as a command, from its start to its exit."""
 
-import argparse
 import os
 import tempfile
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
-from experiments.benchmarks.measure import hardware, spread, timed_command
+from experiments.benchmarks.measure import COMMAND_ROUNDS, Job, timed_command
 
 
 def _tables(folder: Path, rows: int, columns: int) -> list[str]:
@@ -20,28 +20,16 @@ def _tables(folder: Path, rows: int, columns: int) -> list[str]:
     return [*paths, "--target=y"]
 
 
-def main() -> None:
-    """Prints the table of `docs/exposure.md`. COGS needs `COMPJAX_DATA`."""
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=int, default=3)
-    args = parser.parse_args()
-    print(f"{hardware()}. Median (range) of {args.rounds} runs.\n")
-    print("| Split | Seconds | Peak memory, GB |\n|---|---|---|")
+def jobs(rounds: int = COMMAND_ROUNDS) -> Iterator[Job]:
+    """The table of `docs/exposure.md`. COGS needs `COMPJAX_DATA`."""
     with tempfile.TemporaryDirectory() as folder:
-        jobs = {
+        splits = {
             f"{rows:,} + {rows // 10:,} rows × {columns} columns": _tables(
                 Path(folder), rows, columns
             )
             for rows, columns in ((100, 6), (100_000, 6), (1_000_000, 6), (10_000, 100))
         }
         if data := os.environ.get("COMPJAX_DATA"):
-            jobs["COGS, train against gen"] = [f"{data}/cogs/{n}.tsv" for n in ("train", "gen")]
-        for name, arguments in jobs.items():
-            seconds, peaks = zip(
-                *(timed_command("audit", *arguments) for _ in range(args.rounds)), strict=True
-            )
-            print(f"| {name} | {spread(seconds, 1)} | {spread(peaks, 2)} |")
-
-
-if __name__ == "__main__":
-    main()
+            splits["COGS, train against gen"] = [f"{data}/cogs/{n}.tsv" for n in ("train", "gen")]
+        for name, arguments in splits.items():
+            yield Job(name, [timed_command("audit", *arguments) for _ in range(rounds)])

@@ -1,6 +1,8 @@
 """Greedy decoding with its cache, against running the whole model again for each token."""
 
 import functools
+import statistics
+from collections.abc import Iterator
 from typing import Any
 
 import jax
@@ -8,9 +10,9 @@ import numpy as np
 
 from compjax.models import EdgeSeq2Seq, TransformerSeq2Seq
 from compjax.ops import greedy_decode
-from experiments.benchmarks.measure import Contender, hardware, race, ratios, spread
+from experiments.benchmarks.measure import ROUNDS, Contender, Ratio, gain, race
 
-BATCH, SOURCE, LENGTH, ROUNDS = 4, 10, 32, 5
+BATCH, SOURCE, LENGTH = 4, 10, 32
 
 
 def contender(model: EdgeSeq2Seq | TransformerSeq2Seq, cached: bool) -> Contender:
@@ -28,15 +30,10 @@ def contender(model: EdgeSeq2Seq | TransformerSeq2Seq, cached: bool) -> Contende
     return lambda: decode(variables, source).block_until_ready().size
 
 
-def main() -> None:
-    """Prints the table of `docs/edge-transformer.md`."""
-    print(f"{hardware()}. Median (range) of {ROUNDS} interleaved rounds.\n")
-    print("| Model | Tokens per second | Faster than without the cache by |\n|---|---|---|")
+def figures(rounds: int = ROUNDS) -> Iterator[Ratio]:
+    """For both kinds of encoder-decoder, at their default sizes."""
     for model in (EdgeSeq2Seq(vocab_size=32), TransformerSeq2Seq(vocab_size=32)):
-        rates = race({"cached": contender(model, True), "again": contender(model, False)}, ROUNDS)
-        gain = spread(ratios(rates["cached"], rates["again"]), 1, "×")
-        print(f"| `{type(model).__name__}` | {spread(rates['cached'])} | {gain} |")
-
-
-if __name__ == "__main__":
-    main()
+        rates = race({"cached": contender(model, True), "again": contender(model, False)}, rounds)
+        ours, theirs = (f"{statistics.median(found):,.0f} tokens/s" for found in rates.values())
+        path = f"Decoding with `{type(model).__name__}`, against no cache"
+        yield Ratio(path, ours, theirs, gain(rates["cached"], rates["again"]))

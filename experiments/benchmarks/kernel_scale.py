@@ -1,19 +1,17 @@
 """The largest kernel jobs, each in a process of its own so that its peak memory is known."""
 
 import functools
-import subprocess
-import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 import jax
 import numpy as np
 
 from compjax import kernels
 from compjax.models import MLP
-from experiments.benchmarks.measure import hardware, peak_gigabytes, spread
+from experiments.benchmarks.measure import COMMAND_ROUNDS, Job, apart
 
-ROUNDS, ROWS = 3, 10**6
+ROWS = 10**6
 
 
 def ntk() -> float:
@@ -44,40 +42,20 @@ def regression(items: int, saliences: list[float], skewed: bool = False) -> floa
     return seconds
 
 
-JOBS: dict[str, tuple[str, Callable[[], float]]] = {
-    "ntk": ("NTK of the MLP 3 × 512 on 10,000 inputs, with compilation", ntk),
-    "pairs": (
-        "Regression on 1,000,000 cells: 2 slots of 2,000 items",
-        functools.partial(regression, 2000, [0.4, 0.2]),
+JOBS: dict[str, Callable[[], float]] = {
+    "NTK of the MLP 3 × 512 on 10,000 inputs, with compilation": ntk,
+    "Regression on 1,000,000 cells: 2 slots of 2,000 items": functools.partial(
+        regression, 2000, [0.4, 0.2]
     ),
-    "triples": (
-        "The same: 3 slots of 150 items",
-        functools.partial(regression, 150, [0.2, 0.09, 0.13]),
+    "The same: 3 slots of 150 items": functools.partial(regression, 150, [0.2, 0.09, 0.13]),
+    "The same: 3 slots of 1,000 items, with Zipf's frequencies": functools.partial(
+        regression, 1000, [0.2, 0.09, 0.13], skewed=True
     ),
-    "skewed": (
-        "The same: 3 slots of 1,000 items, with Zipf's frequencies",
-        functools.partial(regression, 1000, [0.2, 0.09, 0.13], skewed=True),
-    ),
-    "quadruples": (
-        "The same: 4 slots of 40 items",
-        functools.partial(regression, 40, [0.1, 0.05, 0.04, 0.14]),
-    ),
+    "The same: 4 slots of 40 items": functools.partial(regression, 40, [0.1, 0.05, 0.04, 0.14]),
 }
 
 
-def main() -> None:
-    """Prints the table of `docs/kernels.md`; given a job's name, its seconds and gigabytes."""
-    if sys.argv[1:]:
-        print(JOBS[sys.argv[1]][1](), peak_gigabytes())
-        return
-    print(f"{hardware()}. Median (range) of {ROUNDS} runs.\n")
-    print("| Job | Seconds | Peak memory of the process, GB |\n|---|---|---|")
-    for name, (words, _) in JOBS.items():
-        command = [sys.executable, "-m", "experiments.benchmarks.kernel_scale", name]
-        runs = [map(float, subprocess.check_output(command).split()) for _ in range(ROUNDS)]
-        times, peaks = zip(*runs, strict=True)
-        print(f"| {words} | {spread(times, 1)} | {max(peaks):.1f} |")
-
-
-if __name__ == "__main__":
-    main()
+def jobs(rounds: int = COMMAND_ROUNDS) -> Iterator[Job]:
+    """The table of `docs/kernels.md`."""
+    for name, job in JOBS.items():
+        yield Job(name, [apart(job) for _ in range(rounds)])

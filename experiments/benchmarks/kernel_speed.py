@@ -1,20 +1,19 @@
 """`empirical_ntk` against a Jacobian contraction, in plain JAX and in `torch.func`."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import flax.linen as nn
 import jax
 import numpy as np
-import torch
 
 from compjax.kernels import empirical_ntk
 from compjax.models import MLP, ConvNet, Transformer
-from experiments.benchmarks import torch_kernels
-from experiments.benchmarks.measure import Contender, hardware, race, ratios, spread
+from experiments.benchmarks import measure, torch_kernels
+from experiments.benchmarks.measure import ROUNDS, Ratio, gain, milliseconds
 
-ROUNDS = 5
+_TARGETS = {("MLP 3 × 512", "jax"): "100×"}
 
 
 def cases() -> dict[str, tuple[nn.Module, np.ndarray]]:
@@ -35,45 +34,32 @@ def jacobian_contraction(apply_fn: Callable[[Any, Any], Any], params: Any, x: An
     return sum(jax.numpy.matmul(j, j.T, precision="highest") for j in flat)  # type: ignore[return-value]
 
 
-def kernels(model: nn.Module, x: np.ndarray) -> tuple[dict[str, Callable[[], Any]], int]:
-    """The three ways, on the same weights; and how many weights there are."""
+def kernels(model: nn.Module, x: np.ndarray) -> dict[str, Callable[[], Any]]:
+    """The three ways, on the same weights."""
     params = jax.jit(model.init)(jax.random.key(0), x[:1])
     plain = jax.jit(functools.partial(jacobian_contraction, model.apply))
-    ways = {
-        "auto": lambda: empirical_ntk(model.apply, params, x, progress=False),
-        "jax": lambda: plain(params, x),
-        "torch": torch_kernels.kernel_of(model, params["params"], x),
+    return {
+        "auto": lambda: empirical_ntk(model.apply, params, x, progress=False).block_until_ready(),
+        "jax": lambda: plain(params, x).block_until_ready(),
+        "torch": torch_kernels.kernel_of(model, params["params"], x, measure.torch_device()),
     }
-    return ways, sum(w.size for w in jax.tree.leaves(params))
 
 
-def contender(kernel: Callable[[], Any], repeats: int) -> Contender:
-    """Its units are kernels."""
-    return lambda: len([np.asarray(kernel()) for _ in range(repeats)])
-
-
-def main() -> None:
-    """Prints the table of `docs/kernels.md`."""
-    print(
-        f"{hardware()}; PyTorch {torch.__version__}. "
-        f"Median (range) of {ROUNDS} interleaved rounds.\n"
-    )
-    print(
-        "| Model | Parameters | Inputs | `auto`, ms | Faster than plain JAX | Than `torch.func` |"
-    )
-    print("|---|---|---|---|---|---|")
+def figures(rounds: int = ROUNDS) -> Iterator[Ratio]:
+    """`auto` is the bare call, with its checks and its trace."""
     for name, (model, x) in cases().items():
-        ways, size = kernels(model, x)
+        ways = kernels(model, x)
         ours, *others = (np.asarray(way()) for way in ways.values())
-        for other in others:
-            np.testing.assert_allclose(other, ours, atol=2e-3 * ours.max())
-        rates = race(
-            {n: contender(way, 5 if n == "auto" else 1) for n, way in ways.items()}, ROUNDS
-        )
-        gains = (spread(ratios(rates["auto"], rates[other]), 1, "×") for other in ("jax", "torch"))
-        milliseconds = spread([1000 / rate for rate in rates["auto"]])
-        print(f"| {name} | {size:,} | {len(x)} | {milliseconds} | {' | '.join(gains)} |")
-
-
-if __name__ == "__main__":
-    main()
+        for theirs in others:
+            np.testing.assert_allclose(theirs, ours, atol=2e-3 * ours.max())
+        times = {"auto": 10 if isinstance(model, MLP) else 1}
+        contenders = {n: measure.repeated(way, times.get(n, 1)) for n, way in ways.items()}
+        rates = measure.race(contenders, rounds)
+        for other, words in (("jax", "a Jacobian contraction"), ("torch", "`torch.func`")):
+            yield Ratio(
+                f"NTK of {len(x)} inputs, {name}, against {words}",
+                milliseconds(rates["auto"]),
+                milliseconds(rates[other]),
+                gain(rates["auto"], rates[other]),
+                _TARGETS.get((name, other), ""),
+            )

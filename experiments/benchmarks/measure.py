@@ -1,32 +1,69 @@
 """Timing on a machine whose speed drifts, and the arithmetic that speeds are set against."""
 
+import concurrent.futures
+import contextlib
+import dataclasses
+import importlib.metadata
 import math
+import multiprocessing
 import platform
 import statistics
 import subprocess
 import sys
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
+from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
 from jax.extend import core
 
-from compjax.training.devices import core_count, describe
-from compjax.training.jaxprs import equations
+from compjax.training.devices import core_count, describe, use_all_cores
+
+ROUNDS, COMMAND_ROUNDS = 7, 3
 
 # Does some work, and returns how many units of it.
 Contender = Callable[[], float]
 
-# The peak is read inside the process: `getrusage` would count that of this one.
+_VECTORS = {"avx512f": "AVX-512", "avx2": "AVX2"}
 _COMMAND = """
 import sys
-from pathlib import Path
 from compjax.cli.main import main
 assert main(sys.argv[1:]) == 0
-print(int(Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0]) * 1024 / 1e9)
+print(open("/proc/self/status").read())
 """
+
+
+@dataclasses.dataclass(frozen=True)
+class Ratio:
+    """A row of the table of ratios, in words."""
+
+    path: str
+    ours: str
+    baseline: str
+    ratio: str
+    target: str = ""
+    peak: str = ""
+
+    HEADER: ClassVar = "| Path | compjax | Baseline | Ratio | Target | Share of matmul peak |"
+
+    def __str__(self) -> str:
+        return f"| {' | '.join(dataclasses.astuple(self))} |"
+
+
+@dataclasses.dataclass(frozen=True)
+class Job:
+    """A row of the table of large jobs, from each round's seconds and gigabytes."""
+
+    name: str
+    rounds: Sequence[tuple[float, float]]
+
+    HEADER: ClassVar = "| Job | Seconds | Peak memory of the process, GB |"
+
+    def __str__(self) -> str:
+        seconds, peaks = zip(*self.rounds, strict=True)
+        return f"| {self.name} | {spread(seconds, 1)} | {spread(peaks, 2)} |"
 
 
 def race(contenders: Mapping[str, Contender], rounds: int) -> dict[str, list[float]]:
@@ -40,21 +77,46 @@ def race(contenders: Mapping[str, Contender], rounds: int) -> dict[str, list[flo
     return {name: values[1:] for name, values in rates.items()}  # The first round warms up.
 
 
-def spread(values: Sequence[float], digits: int = 0, unit: str = "") -> str:
+def repeated(call: Callable[[], object], times: int) -> Contender:
+    """Its units are calls, which must wait for their results."""
+
+    def work() -> float:
+        for _ in range(times):
+            call()
+        return times
+
+    return work
+
+
+def spread(values: Iterable[float], digits: int = 0, unit: str = "") -> str:
     """The median, and the range in brackets."""
-    middle, low, high = (f"{f(values):,.{digits}f}" for f in (statistics.median, min, max))
+    found = list(values)
+    middle, low, high = (f"{f(found):,.{digits}f}" for f in (statistics.median, min, max))
     return f"{middle}{unit} ({low} to {high})"
 
 
-def ratios(ours: Sequence[float], theirs: Sequence[float]) -> list[float]:
-    """Round by round."""
-    return [a / b for a, b in zip(ours, theirs, strict=True)]
+def gain(ours: Sequence[float], theirs: Sequence[float], digits: int = 1) -> str:
+    """The ratio, taken round by round."""
+    return spread((a / b for a, b in zip(ours, theirs, strict=True)), digits, "×")
+
+
+def milliseconds(rates: Sequence[float]) -> str:
+    """The median time of one unit."""
+    return f"{1e3 / statistics.median(rates):,.0f} ms"
+
+
+def share_of_peak(flops: float, rates: Sequence[float], peaks: Sequence[float]) -> str:
+    """Of work with this many operations a unit, against the rates of `matmul_peak`."""
+    shares = (100 * flops * rate / peak for rate, peak in zip(rates, peaks, strict=True))
+    return f"{spread(shares, unit='%')} of {statistics.median(peaks) / 1e9:,.0f} GFLOP/s"
 
 
 def matmul_flops(jaxpr: core.Jaxpr) -> int:
-    """The operations in a program's matrix products, counting a loop's body once."""
+    """The operations in a program's matrix products. A loop of unknown length counts once."""
     total = 0
-    for eqn in equations(jaxpr):
+    for eqn in jaxpr.eqns:
+        inner = sum(map(matmul_flops, core.jaxprs_in_params(eqn.params)))
+        total += inner * (eqn.params["length"] if eqn.primitive.name == "scan" else 1)
         if eqn.primitive.name == "dot_general":
             (contracted, _), _ = eqn.params["dimension_numbers"]
             left, result = (getattr(v.aval, "shape", ()) for v in (eqn.invars[0], eqn.outvars[0]))
@@ -62,13 +124,13 @@ def matmul_flops(jaxpr: core.Jaxpr) -> int:
     return total
 
 
-def matmul_peak(precision: str) -> Contender:
+def matmul_peak() -> Contender:
     """Square float32 products that keep every device busy; its units are operations."""
     size, repeats = (512, 200) if jax.default_backend() == "cpu" else (8192, 20)
 
     @jax.jit
     def products(a: jax.Array) -> jax.Array:
-        return jax.lax.fori_loop(0, repeats, lambda _, b: jnp.dot(b, a, precision=precision), a)
+        return jax.lax.fori_loop(0, repeats, lambda _, b: jnp.dot(b, a, precision="highest"), a)
 
     matrices = [jax.device_put(jnp.full((size, size), 1 / size), d) for d in jax.local_devices()]
 
@@ -79,22 +141,47 @@ def matmul_peak(precision: str) -> Contender:
     return work
 
 
-def peak_gigabytes() -> float:
-    """Of this process. Unlike `getrusage`, it does not inherit the parent's peak."""
-    return int(Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0]) * 1024 / 1e9
+def torch_device() -> str:
+    """The GPU if both libraries see it, and otherwise the CPU."""
+    import torch
+
+    return "cuda" if jax.default_backend() == "gpu" and torch.cuda.is_available() else "cpu"
 
 
 def hardware() -> str:
-    """The processor and the devices, in words."""
-    name, info = platform.processor(), Path("/proc/cpuinfo")
-    for line in info.read_text().splitlines() if info.exists() else ():
-        if line.startswith("model name"):
-            name = line.partition(":")[2].strip()
-    return f"{name}, {core_count()} cores; JAX {jax.__version__} on {describe()}"
+    """The processor, the devices and the libraries, in words."""
+    use_all_cores()
+    info = Path("/proc/cpuinfo")
+    lines = (line.partition(":") for line in info.read_text().splitlines())
+    facts = {key.strip(): value.strip() for key, _, value in lines}
+    vectors = (f" with {n}" for f, n in _VECTORS.items() if f in facts.get("flags", "").split())
+    words = (
+        f"{facts.get('model name', platform.machine())}, {core_count()} cores{next(vectors, '')}"
+    )
+    words += f"; JAX {jax.__version__} on {describe()}"
+    with contextlib.suppress(importlib.metadata.PackageNotFoundError):
+        words += f"; PyTorch {importlib.metadata.version('torch')} on {torch_device()}"
+    return f"{words}."
+
+
+def apart(function: Callable[..., Any], *arguments: Any) -> tuple[Any, float]:
+    """A call's result in a new process, and that process's peak gigabytes."""
+    with concurrent.futures.ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(_with_peak, function, *arguments).result()
 
 
 def timed_command(*arguments: str) -> tuple[float, float]:
     """The seconds and peak gigabytes of `compjax ARGUMENTS`, from its start to its exit."""
     began = time.perf_counter()
-    printed = subprocess.check_output([sys.executable, "-c", _COMMAND, *arguments])
-    return time.perf_counter() - began, float(printed.split()[-1])
+    printed = subprocess.check_output([sys.executable, "-c", _COMMAND, *arguments], text=True)
+    return time.perf_counter() - began, _peak_gigabytes(printed)
+
+
+def _with_peak(function: Callable[..., Any], *arguments: Any) -> tuple[Any, float]:
+    result = function(*arguments)
+    return result, _peak_gigabytes(Path("/proc/self/status").read_text())
+
+
+def _peak_gigabytes(status: str) -> float:
+    """Unlike `getrusage`, a process's status does not count its parent's peak."""
+    return int(status.rpartition("VmHWM:")[2].split()[0]) * 1024 / 1e9

@@ -1,17 +1,14 @@
 """The grammar's speed, and LEACE's time and memory on a stream. Each has a process of its own."""
 
-import argparse
 import functools
-import subprocess
-import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
 from compjax.analysis import LeaceFitter
 from compjax.tasks import grammar
-from experiments.benchmarks.measure import hardware, peak_gigabytes, spread
+from experiments.benchmarks.measure import COMMAND_ROUNDS, Job, apart
 
 _WIDTH, _BATCH = 512, 10_000
 
@@ -45,23 +42,7 @@ JOBS: dict[str, Callable[[], float]] = {
 }
 
 
-def main() -> None:
-    """Prints the table of `docs/subnetworks.md`."""
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--one", help=argparse.SUPPRESS)
-    args = parser.parse_args()
-    if args.one:
-        print(JOBS[args.one](), peak_gigabytes())
-        return
-    print(f"{hardware()}. Median (range) of {args.rounds} runs.\n")
-    print("| Job | Seconds | Peak memory of the process, GB |\n|---|---|---|")
-    for name in JOBS:
-        command = [sys.executable, "-m", "experiments.benchmarks.scrubbing_scale", f"--one={name}"]
-        runs = [map(float, subprocess.check_output(command).split()) for _ in range(args.rounds)]
-        seconds, peaks = zip(*runs, strict=True)
-        print(f"| {name} | {spread(seconds, 1)} | {spread(peaks, 2)} |")
-
-
-if __name__ == "__main__":
-    main()
+def jobs(rounds: int = COMMAND_ROUNDS) -> Iterator[Job]:
+    """The table of `docs/subnetworks.md`."""
+    for name, job in JOBS.items():
+        yield Job(name, [apart(job) for _ in range(rounds)])

@@ -32,6 +32,7 @@ class Recipe:
     learning_rate: float
     weight_decay: float
     tuned: bool
+    device: str = "cpu"
 
 
 class Block(nn.Module):
@@ -75,7 +76,9 @@ class Transformer(nn.Module):
 
 def train(model: nn.Module, recipe: Recipe) -> Iterator[None]:
     """Yields after each step, for ever. The data sits in tensors: no loader, no logging."""
-    tokens, labels = torch.tensor(recipe.tokens).long(), torch.tensor(recipe.labels).long()
+    tokens, labels = (
+        torch.tensor(x).long().to(recipe.device) for x in (recipe.tokens, recipe.labels)
+    )
     optimizer = torch.optim.AdamW(
         model.parameters(),
         lr=recipe.learning_rate,
@@ -83,7 +86,7 @@ def train(model: nn.Module, recipe: Recipe) -> Iterator[None]:
         fused=recipe.tuned or None,
     )
     while True:
-        for rows in torch.randperm(len(tokens)).split(recipe.batch_size):
+        for rows in torch.randperm(len(tokens), device=recipe.device).split(recipe.batch_size):
             if len(rows) == recipe.batch_size:
                 optimizer.zero_grad()
                 functional.cross_entropy(model(tokens[rows]), labels[rows]).backward()
@@ -96,6 +99,9 @@ def serve(recipe: Recipe, threads: int | None, pipe: Connection) -> None:
     """Trains as many steps as each message asks for, and answers."""
     if threads:
         torch.set_num_threads(threads)
-    loop = train(Transformer(recipe), recipe)
+    loop = train(Transformer(recipe).to(recipe.device), recipe)
     while steps := pipe.recv():
-        pipe.send(len(list(itertools.islice(loop, steps))))
+        done = len(list(itertools.islice(loop, steps)))
+        if recipe.device == "cuda":
+            torch.cuda.synchronize()
+        pipe.send(done)

@@ -14,17 +14,17 @@ from compjax.models.calling import flatten
 Weights = Mapping[str, torch.Tensor]
 
 
-def kernel_of(model: Any, params: Any, x: np.ndarray) -> Callable[[], torch.Tensor]:
-    """`vmap` of `grad`, then one matrix product for each parameter, on the CPU."""
-    weights = {path: torch.tensor(np.asarray(w)) for path, w in flatten(params).items()}
+def kernel_of(model: Any, params: Any, x: np.ndarray, device: str) -> Callable[[], torch.Tensor]:
+    """`vmap` of `grad`, then one matrix product for each parameter."""
+    weights = {path: torch.tensor(np.asarray(w)).to(device) for path, w in flatten(params).items()}
     weights |= {p: w.permute(3, 2, 0, 1).contiguous() for p, w in weights.items() if w.ndim == 4}
     forward = {MLP: _mlp, ConvNet: _convnet, Transformer: _transformer}[type(model)]
     gradients = torch.func.vmap(torch.func.grad(functools.partial(forward, model)), (None, 0))
-    inputs = torch.tensor(x)
+    inputs = torch.tensor(x).to(device)
 
     def kernel() -> torch.Tensor:
         flat = [part.reshape(len(x), -1) for part in gradients(weights, inputs).values()]
-        return sum(j @ j.T for j in flat)
+        return torch.stack([j @ j.T for j in flat]).sum(0).cpu()
 
     return kernel
 
@@ -55,7 +55,7 @@ def _convnet(model: Any, w: Weights, image: torch.Tensor) -> torch.Tensor:
 
 def _transformer(model: Any, w: Weights, tokens: torch.Tensor) -> torch.Tensor:
     h = functional.embedding(tokens, w["tokens/embedding"]) + w["positions/embedding"]
-    hidden = torch.ones(len(h), len(h), dtype=torch.bool).triu(1)
+    hidden = torch.ones(len(h), len(h), dtype=torch.bool, device=h.device).triu(1)
     for i in range(model.depth):
         block, rows = f"block_{i}", slice(-1 if i == model.depth - 1 else 0, None)
         x = _norm(w, f"{block}/attention_norm", h)

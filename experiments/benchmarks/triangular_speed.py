@@ -1,10 +1,7 @@
-"""Triangular attention, forward and backward, against the einsum form in PyTorch and in JAX.
+"""Triangular attention, forward and backward, against the einsum form in PyTorch and in JAX."""
 
-python -m experiments.benchmarks.triangular_speed [--rounds 9]
-"""
-
-import argparse
 import functools
+from collections.abc import Iterator
 from typing import Any
 
 import jax
@@ -12,78 +9,63 @@ import numpy as np
 import torch
 
 from compjax.ops import triangular_attention
-from experiments.benchmarks import measure
+from experiments.benchmarks import measure, torch_edge
+from experiments.benchmarks.measure import ROUNDS, Ratio, gain, milliseconds
 
-SHAPES = [(32, 20, 4, 16), (400, 5, 4, 50), (4, 64, 4, 16)]  # (B, N, H, C)
-LARGE = (1, 256, 4, 16)
-
-
-def torch_attention(q: Any, k: Any, v1: Any, v2: Any) -> Any:
-    """The equations as einsums."""
-    weights = (torch.einsum("bilhc,bljhc->biljh", q, k) * q.shape[-1] ** -0.5).softmax(dim=2)
-    return torch.einsum("biljh,biljhc->bijhc", weights, torch.einsum("bilhc,bljhc->biljhc", v1, v2))
+TARGETS = {(32, 20, 4, 16): "10×", (400, 5, 4, 50): "5×", (4, 64, 4, 16): "5×"}  # (B, N, H, C)
+FOR_THE_KERNEL = (4, 128, 4, 16)
 
 
-def main() -> None:
-    """Prints the figures as Markdown."""
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=int, default=9)
-    rounds = parser.parse_args().rounds
+def figures(rounds: int = ROUNDS) -> Iterator[Ratio]:
+    """On a GPU, also the Pallas kernel against the faster of XLA's two forms."""
+    for shape, target in TARGETS.items():
+        rates = _race(shape, ("tiled", "reference", "torch"), rounds)
+        for name, words in (("torch", "PyTorch"), ("reference", "JAX's einsum")):
+            yield Ratio(
+                f"Triangular attention at {shape}, against {words}",
+                milliseconds(rates["tiled"]),
+                milliseconds(rates[name]),
+                gain(rates["tiled"], rates[name]),
+                target * (name == "torch" and jax.default_backend() == "cpu"),
+            )
+    if jax.default_backend() == "gpu":
+        yield against_xla(FOR_THE_KERNEL, rounds)
 
-    print(f"{measure.hardware()}; PyTorch {torch.__version__} on the CPU.")
-    print(f"Median (range) of {rounds} interleaved rounds.\n")
-    print("| (B, N, H, C) | PyTorch, ms | compjax is faster by | JAX einsum is faster by |")
-    print("|---|---|---|---|")
-    for shape in SHAPES:
-        rates = measure.race(_contenders(shape), rounds)
-        cells = [measure.spread([1e3 / rate for rate in rates["torch"]])]
-        for method in ("tiled", "reference"):
-            cells.append(measure.spread(measure.ratios(rates[method], rates["torch"]), 1, "×"))
-        print(f"| {shape} | {' | '.join(cells)} |")
 
-    ours, plain = _temporaries("tiled"), _temporaries("reference")
-    print(f"\nTemporaries at {LARGE}: {ours / 1e9:.2f} GB; {plain / 1e9:.1f} GB for JAX einsum.")
+def against_xla(shape: tuple[int, ...], rounds: int) -> Ratio:
+    """The Pallas kernel."""
+    rates = _race(shape, ("pallas", "tiled", "reference"), rounds)
+    best = list(map(max, rates["tiled"], rates["reference"]))
+    times = milliseconds(rates["pallas"]), milliseconds(best)
+    return Ratio(
+        f"The Pallas kernel at {shape}, against XLA", *times, gain(rates["pallas"], best), "3×"
+    )
 
 
 @functools.partial(jax.jit, static_argnums=0)
 def _both_passes(method: Any, cotangent: jax.Array, *arrays: jax.Array) -> Any:
-    out, back = jax.vjp(lambda *xs: triangular_attention(*xs, method=method), *arrays)
-    return out, back(cotangent)
+    with jax.default_matmul_precision("highest"):
+        out, back = jax.vjp(lambda *xs: triangular_attention(*xs, method=method), *arrays)
+        return out, back(cotangent)
 
 
-def _temporaries(method: str) -> int:
-    x = jax.ShapeDtypeStruct(_array_shape(LARGE), np.float32)
-    memory: Any = _both_passes.lower(method, x, x, x, x, x).compile().memory_analysis()
-    return memory.temp_size_in_bytes
+def _race(shape: tuple[int, ...], ways: tuple[str, ...], rounds: int) -> dict[str, list[float]]:
+    arrays = np.random.default_rng(0).standard_normal((5, *shape[:2], *shape[1:]), np.float32)
+    on_device, device = jax.device_put(list(arrays)), measure.torch_device()
+    cotangent, *tensors = (torch.tensor(x, device=device, requires_grad=True) for x in arrays)
 
+    def run(way: str) -> Any:
+        if way != "torch":
+            return jax.block_until_ready(_both_passes(way, *on_device))
+        out = torch_edge.attention(*tensors)
+        gradients = torch.autograd.grad(out, tensors, cotangent.detach())
+        if device == "cuda":
+            torch.cuda.synchronize()
+        return out.detach(), gradients
 
-def _array_shape(shape: tuple[int, ...]) -> tuple[int, ...]:
-    return (*shape[:2], *shape[1:])
-
-
-def _contenders(shape: tuple[int, ...]) -> dict[str, measure.Contender]:
-    arrays = np.random.default_rng(0).standard_normal((5, *_array_shape(shape)), np.float32)
-    on_device = jax.device_put(list(arrays))
-    cotangent, *tensors = (torch.tensor(array, requires_grad=True) for array in arrays)
-
-    def in_torch() -> Any:
-        out = torch_attention(*tensors)
-        return out.detach(), torch.autograd.grad(out, tensors, cotangent.detach())
-
-    def in_jax(method: str) -> Any:
-        return jax.block_until_ready(_both_passes(method, *on_device))
-
-    for ours, theirs in zip(*map(jax.tree.leaves, (in_jax("tiled"), in_torch())), strict=True):
-        np.testing.assert_allclose(ours, theirs, atol=2e-2)  # All three do the same work.
-
-    def thrice(run: Any, *args: str) -> float:
-        for _ in range(3):
-            run(*args)
-        return 3
-
-    methods = {name: functools.partial(thrice, in_jax, name) for name in ("tiled", "reference")}
-    return {"torch": functools.partial(thrice, in_torch), **methods}
-
-
-if __name__ == "__main__":
-    main()
+    first, *others = (jax.tree.leaves(run(way)) for way in ways)
+    for other in others:  # All do the same work.
+        for ours, theirs in zip(first, other, strict=True):
+            theirs = theirs.cpu() if isinstance(theirs, torch.Tensor) else theirs
+            np.testing.assert_allclose(ours, theirs, atol=2e-3)
+    return measure.race({w: measure.repeated(functools.partial(run, w), 3) for w in ways}, rounds)

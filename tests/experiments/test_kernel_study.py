@@ -60,6 +60,6 @@ def test_the_benchmarks_baselines_compute_the_same_kernel():
     from experiments.benchmarks import kernel_speed
 
     for model, x in kernel_speed.cases().values():
-        ways, _ = kernel_speed.kernels(model, x[:3])
+        ways = kernel_speed.kernels(model, x[:3])
         ours, *others = (np.asarray(way()) for way in ways.values())
         np.testing.assert_allclose(others, [ours, ours], rtol=2e-3)

@@ -1,13 +1,13 @@
 """The time and memory of `compjax diagnose` as a command, on 8,000 training and 2,000 test rows."""
 
-import argparse
 import tempfile
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
-from experiments.benchmarks.measure import hardware, spread, timed_command
+from experiments.benchmarks.measure import COMMAND_ROUNDS, Job, timed_command
 
 _ROWS, _TRAINING_ROWS = 10_000, 8000
 # Columns, the values of each, and the classes; 0 for a number.
@@ -31,27 +31,13 @@ def _write(folder: Path, columns: int, values: int, classes: int) -> list[str]:
     return paths
 
 
-def main() -> None:
-    """Prints the table of `docs/diagnose.md`."""
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=int, default=3)
-    args = parser.parse_args()
-    print(f"{hardware()}. Median (range) of {args.rounds} runs.\n")
-    print("| Columns × values | Target | Seconds | Peak memory, GB |\n|---|---|---|---|")
+def jobs(rounds: int = COMMAND_ROUNDS) -> Iterator[Job]:
+    """The table of `docs/diagnose.md`."""
     for columns, values, classes in _TABLES:
         with tempfile.TemporaryDirectory() as folder:
             command = "diagnose", *_write(Path(folder), columns, values, classes), "--target=y"
             found = [
-                timed_command(*command, "--quiet", f"--out={folder}/{i}")
-                for i in range(args.rounds)
+                timed_command(*command, "--quiet", f"--out={folder}/{i}") for i in range(rounds)
             ]
-        seconds, peaks = zip(*found, strict=True)
         target = f"{classes} classes" if classes else "a number"
-        print(
-            f"| {columns} × {values} | {target} | {spread(seconds, 0)} | {spread(peaks, 1)} |",
-            flush=True,
-        )
-
-
-if __name__ == "__main__":
-    main()
+        yield Job(f"{columns} columns × {values} values, for {target}", found)

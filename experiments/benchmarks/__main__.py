@@ -1,0 +1,5 @@
+"""`python -m experiments.benchmarks`."""
+
+from experiments.benchmarks.command import main
+
+main()
