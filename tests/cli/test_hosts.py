@@ -49,7 +49,7 @@ def on_snapshot(snapshot):
 
 def on_metrics(row):
     # Waits at one step until the test has acted, so that no test depends on timing.
-    if (row["member"], str(row["step"])) == (0, os.environ.get("PAUSE_AT")):
+    if (row["member"], str(row["step"])) == (3, os.environ.get("PAUSE_AT")):
         pathlib.Path("paused").touch()
         while pathlib.Path("paused").exists():
             time.sleep(0.01)
@@ -179,7 +179,7 @@ def test_two_processes_give_the_results_of_one_and_write_the_tables_once(job, al
         set((job.folder / f"renamed by {p.pid}").read_text().split()) for p in (first, second)
     )
     assert {"manifest.json", "results.csv", "metrics.csv", "report.html"} <= led
-    assert followed == {"4.npz"}
+    assert followed == {"4.npz", "5.npz"}
     assert list(job.folder.glob("run/checkpoints/*/30/weights/ocdbt.process_1/d/*"))
 
 

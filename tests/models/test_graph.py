@@ -4,11 +4,11 @@ import jax
 import numpy as np
 import pytest
 
+from compjax.analysis import with_sites
 from compjax.models import (
     EdgeTransformer,
     RelationTransformer,
     UpdatingRelationTransformer,
-    with_sites,
 )
 from compjax.models.edge_layer import EdgeAttention, EdgeLayer
 from compjax.tasks.relations import relations_task

@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 from compjax import InputError
+from compjax.analysis import with_sites
 from compjax.models import (
     EdgeSeq2Seq,
     EdgeTagger,
@@ -12,7 +13,6 @@ from compjax.models import (
     TransformerTagger,
     UniversalSeq2Seq,
     UniversalTagger,
-    with_sites,
 )
 from compjax.models.edge_layer import EdgeLayer
 from compjax.models.token_sequence import distance_bucket, sinusoid
