@@ -13,7 +13,7 @@ import jax.numpy as jnp
 from einops import rearrange
 
 from compjax.models.activations import ACTIVATIONS, Activation
-from compjax.models.parts import EPSILON, Bias, linear, norm
+from compjax.models.parts import EPSILON, Bias, Dropout, linear, norm
 from compjax.models.sites import Site
 from compjax.models.stack import Cache
 
@@ -119,7 +119,7 @@ class Block(nn.Module):
         last: int | None = None,
         cache: Cache | None = None,
     ) -> jax.Array:
-        drop = nn.Dropout(self.dropout, deterministic=not self.train)
+        drop = Dropout(self.dropout, deterministic=not self.train)
         caches, queries = {} if cache is None else cache, slice(-last if last else None, None)
 
         def attend(name: str, x: jax.Array, context: jax.Array | None, view: View) -> jax.Array:

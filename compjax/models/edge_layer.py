@@ -12,7 +12,7 @@ import jax
 import jax.numpy as jnp
 from einops import rearrange
 
-from compjax.models.parts import feed_forward, norm, xavier
+from compjax.models.parts import Dropout, feed_forward, norm, xavier
 from compjax.models.stack import Cache
 from compjax.ops.contraction import contract
 from compjax.ops.triangular import Method, triangular_attention
@@ -29,6 +29,9 @@ class EdgeAttention(nn.Module):
     A `cache` is filled with the projections of all edges. Under the causal mask, later nodes
     never change them, so decoding adds one node at a time: with `newest`, `x` is `(B, 2, N, D)`,
     the edges that leave that node and those that reach it. That takes N² work, not N³.
+
+    With `end_B`, `x` is likewise the edges that leave one edge's start and those that reach its
+    end, and the result is `(B, 1, 1, D)`, for that edge alone.
 
     Attributes:
         heads: Attention heads.
@@ -50,6 +53,7 @@ class EdgeAttention(nn.Module):
         causal_from: int | None = None,
         newest: jax.Array | None = None,
         cache: Cache | None = None,
+        end_B: jax.Array | None = None,
     ) -> jax.Array:
         def project(name: str) -> jax.Array:
             y = xavier(x, x.shape[-1], name, self.bias)
@@ -58,7 +62,11 @@ class EdgeAttention(nn.Module):
         second = () if self.kind in ("value_ablation", "flat") else ("value2",)
         new = {name: project(name) for name in ("query", "key", "value", *second)}
         cache = {} if cache is None else cache
-        if newest is None:
+        if end_B is not None:
+            row, column = _row_and_column(new)
+            edge = {name: _in_row(y, end_B) for name, y in row.items()}
+            mixed = _attend(self.kind, edge, row, column, real_BN[:, None, None])
+        elif newest is None:
             cache.update(new)
             mixed = _all_edges(self.kind, new, real_BN, causal_from)
         else:
@@ -66,7 +74,7 @@ class EdgeAttention(nn.Module):
                 cache[name] = cache[name].at[:, newest].set(y[:, 0]).at[:, :, newest].set(y[:, 1])
             keep_BN = real_BN & (jnp.arange(real_BN.shape[1])[None] <= newest)
             mixed = _newest_edges(self.kind, new, cache, keep_BN[:, None, None])
-        return xavier(mixed.reshape(x.shape), x.shape[-1], "out", self.bias)
+        return xavier(rearrange(mixed, "b i j h c -> b i j (h c)"), x.shape[-1], "out", self.bias)
 
 
 class EdgeLayer(nn.Module):
@@ -86,11 +94,13 @@ class EdgeLayer(nn.Module):
         causal_from: int | None = None,
         newest: jax.Array | None = None,
         cache: Cache | None = None,
+        end_B: jax.Array | None = None,
     ) -> jax.Array:
         attend = EdgeAttention(self.heads, self.bias, self.attention, name="attention")
-        drop = nn.Dropout(self.dropout, deterministic=not self.train)
+        drop = Dropout(self.dropout, deterministic=not self.train)
         h = norm(x, "attention_norm")
-        h = norm(h + drop(attend(h, real_BN, causal_from, newest, cache)), "mlp_norm")
+        mixed = attend(h, real_BN, causal_from, newest, cache, end_B)
+        h = norm((h if end_B is None else _in_row(h, end_B)) + drop(mixed), "mlp_norm")
         return h + feed_forward(h, drop)
 
 
@@ -112,10 +122,18 @@ def _all_edges(
 def _newest_edges(
     kind: Attention, new: Projections, edges: Projections, keep: jax.Array
 ) -> jax.Array:
-    row = {name: y[:, :1] for name, y in new.items()}
-    column = {name: y[:, 1, :, None] for name, y in new.items()}
+    row, column = _row_and_column(new)
     leaving = _attend(kind, row, row, edges, keep)[:, 0]
     return jnp.stack([leaving, _attend(kind, column, edges, column, keep)[:, :, 0]], axis=1)
+
+
+def _row_and_column(both: Projections) -> tuple[Projections, Projections]:
+    row = {name: y[:, :1] for name, y in both.items()}
+    return row, {name: y[:, 1, :, None] for name, y in both.items()}
+
+
+def _in_row(x: jax.Array, end_B: jax.Array) -> jax.Array:
+    return x[jnp.arange(len(x)), 0, end_B][:, None, None]
 
 
 def _attend(

@@ -15,8 +15,8 @@ from einops import rearrange
 
 from compjax.errors import require
 from compjax.models.edge_layer import Attention, EdgeLayer
-from compjax.models.parts import feed_forward, head, norm, xavier
-from compjax.models.sites import Site
+from compjax.models.parts import Dropout, feed_forward, head, norm, xavier
+from compjax.models.sites import Site, sites_wanted
 from compjax.models.stack import Cache, Stack
 
 Graph = Mapping[str, jax.Array]
@@ -63,8 +63,19 @@ class EdgeTransformer(GraphClassifier):
         self, graph: Graph, train: bool = False, caches: Sequence[Cache] | None = None
     ) -> jax.Array:
         layer = functools.partial(EdgeLayer, self.heads, False, self.attention, self.dropout, train)
-        x = self._repeat(layer, self._embed(graph), graph["real"], train=train, caches=caches)
-        return self._classify(_query_edge(x, graph))
+        x, real = self._embed(graph), graph["real"]
+        if caches is not None or sites_wanted.get():
+            x = self._repeat(layer, x, real, train=train, caches=caches)
+            return self._classify(_query_edge(x, graph))
+
+        def query_edge(layer: nn.Module, x: jax.Array) -> jax.Array:
+            """Nothing reads the other edges' last states, so they are not computed."""
+            rows, (start, end) = jnp.arange(len(x)), graph["query"].T
+            around = jnp.stack([x[rows, start], x[rows, :, end]], axis=1)
+            return layer(around, real, end_B=end)[:, 0, 0]
+
+        x = self._repeat(layer, x, real, train=train, last=query_edge, recompute=True)
+        return self._classify(x)
 
     def pivots(self, graph: Graph) -> jax.Array:
         """The query edge's attention to each pivot, `(B, depth, heads, N)`.
@@ -101,7 +112,7 @@ class RelationLayer(nn.Module):
 
         x = state if shifts else state[0]
         key_BNND, value_BNND = shifts or _shifts(state[1])
-        width, drop = x.shape[-1], nn.Dropout(self.dropout, deterministic=not self.train)
+        width, drop = x.shape[-1], Dropout(self.dropout, deterministic=not self.train)
         q = split(xavier(x, width, "query"))
         k = split(xavier(x, width, "key")[:, None] + key_BNND)
         v = split(xavier(x, width, "value")[:, None] + value_BNND)

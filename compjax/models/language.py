@@ -13,7 +13,7 @@ import jax.numpy as jnp
 from compjax.errors import require
 from compjax.models.activations import Activation
 from compjax.models.blocks import Block, Layout, View
-from compjax.models.parts import check_options, linear, norm
+from compjax.models.parts import Dropout, check_options, linear, norm
 from compjax.models.sites import Site
 
 PADDING = -1
@@ -56,7 +56,7 @@ class _Stack(nn.Module):
 
     @nn.nowrap
     def _blocks(self, h: jax.Array, keep: jax.Array, layout: Layout, train: bool) -> jax.Array:
-        h = nn.Dropout(self.dropout, deterministic=not train)(Site(name="input")(h))
+        h = Dropout(self.dropout, deterministic=not train)(Site(name="input")(h))
         for i in range(self.depth):
             block = Block(
                 heads=self.heads,

@@ -6,7 +6,7 @@ import jax.numpy as jnp
 
 from compjax.errors import at_least
 from compjax.models.activations import ACTIVATIONS, Activation
-from compjax.models.parts import check_options, symmetric_uniform
+from compjax.models.parts import Dropout, check_options, symmetric_uniform
 from compjax.models.sites import Site
 
 
@@ -52,7 +52,7 @@ class MLP(nn.Module):
             if self.batch_norm:
                 h = nn.BatchNorm(not train, momentum=0.9, name=f"norm_{i}")(h)
             h = ACTIVATIONS[self.activation](Site(name=f"pre_{i}")(h))
-            h = nn.Dropout(self.dropout, deterministic=not train)(Site(name=f"hidden_{i}")(h))
+            h = Dropout(self.dropout, deterministic=not train)(Site(name=f"hidden_{i}")(h))
         return Site(name="output")(self._dense(h, self.num_outputs, "head"))
 
     @nn.nowrap

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jax.nn.initializers import Initializer
 
 from compjax.errors import at_least, require
+from compjax.ops.hashing import mix
 
 Bias = Literal["zeros", "uniform"]
 
@@ -66,6 +67,21 @@ class LayerNorm(nn.Module):
         return normed.astype(jnp.result_type(x, scale)).reshape(x.shape)
 
 
+class Dropout(nn.Module):
+    """`nn.Dropout`, with a hashed mask. Threefry's took a CPU an eighth of a training step."""
+
+    rate: float
+    deterministic: bool
+
+    def __call__(self, x: jax.Array) -> jax.Array:
+        if self.deterministic or not self.rate:
+            return x
+        first, second = jax.random.bits(self.make_rng("dropout"), (2,), jnp.uint32)
+        places = jnp.arange(x.size, dtype=jnp.uint32).reshape(x.shape)
+        keep = mix(mix(places + first) ^ second) >= jnp.uint32(self.rate * 2**32)
+        return jnp.where(keep, x * (1 / (1 - self.rate)), 0)
+
+
 def norm(x: jax.Array, name: str, epsilon: float = EPSILON) -> jax.Array:
     """A `LayerNorm` of this name."""
     return LayerNorm(epsilon, name=name)(x)
@@ -86,7 +102,7 @@ def word_table(words: int, width: int, name: str | None = "tokens") -> nn.Embed:
     return nn.Embed(words, width, embedding_init=nn.initializers.normal(1.0), name=name)
 
 
-def feed_forward(x: jax.Array, drop: nn.Dropout, name: str = "mlp") -> jax.Array:
+def feed_forward(x: jax.Array, drop: Dropout, name: str = "mlp") -> jax.Array:
     """The ReLU MLP of four times the width, with dropout after each layer."""
     hidden = drop(nn.relu(xavier(x, 4 * x.shape[-1], f"{name}_in")))
     return drop(xavier(hidden, x.shape[-1], f"{name}_out"))

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import flax.linen as nn
+import jax
 
 from compjax.errors import require
 from compjax.models.parts import check_options
@@ -70,24 +71,34 @@ class Stack(nn.Module, kw_only=True):
         *constants: Any,
         train: bool,
         caches: Sequence[Cache] | None = None,
+        last: Callable[[nn.Module, Any], Any] | None = None,
+        recompute: bool = False,
     ) -> Any:
         """Runs `state = layer(state, *constants)` at each depth, inside an `nn.compact` method.
 
         A tied layer is named `layer`, and untied ones `layer_0`, `layer_1`, ... The state after
         each is a site: `state_0`, `state_1`, ... With `caches`, the layer at each depth is given
-        its own as `cache=`.
+        its own as `cache=`. `last(layer, state)` takes the place of the last depth, and its site.
+        With `recompute`, a loop keeps only its dense layers' outputs for the backward pass.
         """
-        if self.tied and self.scan and caches is None and not sites_wanted.get():
+        depth = self._depth(train) - (last is not None)
+        shared = make_layer(name="layer") if self.tied else None
+        if shared and depth > 1 and self.scan and caches is None and not sites_wanted.get():
+
+            def once(layer: nn.Module, state: Any, _: None) -> tuple[Any, None]:
+                return layer(state, *constants), None
+
+            products = jax.checkpoint_policies.dots_with_no_batch_dims_saveable
             loop = nn.scan(
-                lambda layer, state, _: (layer(state, *constants), None),
+                nn.remat(once, policy=products, prevent_cse=False) if recompute else once,
                 variable_broadcast="params",
                 split_rngs={"params": False, "dropout": True},
-                length=self._depth(train),
+                length=depth,
             )
-            return loop(make_layer(name="layer"), state, None)[0]
-        shared = make_layer(name="layer") if self.tied else None
-        for i in range(self._depth(train)):
-            layer = shared or make_layer(name=f"layer_{i}")
-            cache = {} if caches is None else {"cache": caches[i]}
-            state = Site(name=f"state_{i}")(layer(state, *constants, **cache))
-        return state
+            state = loop(shared, state, None)[0]
+        else:
+            for i in range(depth):
+                layer = shared or make_layer(name=f"layer_{i}")
+                cache = {} if caches is None else {"cache": caches[i]}
+                state = Site(name=f"state_{i}")(layer(state, *constants, **cache))
+        return last(shared or make_layer(name=f"layer_{depth}"), state) if last else state

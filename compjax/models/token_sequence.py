@@ -14,7 +14,7 @@ import numpy as np
 from einops import rearrange
 
 from compjax.models.blocks import Block, Layout, View, norm_of
-from compjax.models.parts import head, word_table
+from compjax.models.parts import Dropout, head, word_table
 from compjax.models.sequence import EncoderDecoder, Tagger
 from compjax.models.sites import Site
 from compjax.models.stack import Cache, Stack
@@ -55,7 +55,7 @@ class BlockStack(Stack, kw_only=True):
             view = view._replace(offset=rearrange(offset, "q l h -> 1 h q l"))
         else:
             x_BQD += sinusoid(queries, self.width)[None].astype(x_BQD.dtype)
-        x = nn.Dropout(self.dropout, deterministic=not train)(Site(name="input")(x_BQD))
+        x = Dropout(self.dropout, deterministic=not train)(Site(name="input")(x_BQD))
         block = functools.partial(
             Block,
             heads=self.heads,

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from compjax.errors import require
 from compjax.models.activations import Activation
 from compjax.models.blocks import Block, View
-from compjax.models.parts import Bias, check_options, linear, norm
+from compjax.models.parts import Bias, Dropout, check_options, linear, norm
 from compjax.models.sites import Site
 
 
@@ -77,7 +77,7 @@ class Transformer(nn.Module):
         length = tokens_BL.shape[1]
         h = nn.Embed(self.vocab_size, self.width, name="tokens")(tokens_BL)
         h += nn.Embed(self.max_length, self.width, name="positions")(jnp.arange(length)[None])
-        h = nn.Dropout(self.dropout, deterministic=not train)(Site(name="input")(h))
+        h = Dropout(self.dropout, deterministic=not train)(Site(name="input")(h))
         for i in range(self.depth):
             block = Block(
                 heads=self.heads,

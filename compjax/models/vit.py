@@ -7,7 +7,7 @@ from einops import rearrange
 
 from compjax.models.blocks import Block, View
 from compjax.models.convolutional import checked_images
-from compjax.models.parts import check_options, linear, norm
+from compjax.models.parts import Dropout, check_options, linear, norm
 from compjax.models.sites import Site
 
 
@@ -57,7 +57,7 @@ class ViT(nn.Module):
         token = self.param("cls", small, (1, self.width))
         h = jnp.concatenate([h, jnp.broadcast_to(token, (len(h), 1, self.width))], axis=1)
         h += self.param("positions", small, h.shape[1:])[None]
-        h = nn.Dropout(self.dropout, deterministic=not train)(Site(name="input")(h))
+        h = Dropout(self.dropout, deterministic=not train)(Site(name="input")(h))
         sizes = (self.heads, self.head_size, self.mlp_width)
         for i in range(self.depth):
             block = Block(*sizes, "pre", "gelu", "zeros", self.dropout, train, name=f"block_{i}")

@@ -20,7 +20,7 @@ from jax.interpreters import ad, batching, mlir
 # One string of axis letters per operand, then the result's.
 Axes = tuple[str, ...]
 
-_MOST_UNROLLED, _TERMS_PER_ITERATION = 24, 10
+MOST_UNROLLED, _TERMS_PER_ITERATION = 24, 10
 
 _contract_p = Primitive("contract")
 
@@ -51,10 +51,16 @@ def _evaluate(*operands: jax.Array, axes: Axes) -> jax.Array:
     if not summed or not sizes[summed[0]]:
         return jnp.einsum(f"{','.join(axes[:-1])}->{result}", *operands)
     along, kept = summed[0], "".join(summed[1:]) + result
+    count, pairs = sizes[along], list(zip(operands, axes[:-1], strict=True))
+    innermost = all(names.endswith(along) for _, names in pairs if along in names)
+    if innermost and not summed[1:] and (len(operands) == 2 or count > MOST_UNROLLED):
+        # Unrolled terms would read with a stride; and along this axis XLA fuses the sum itself.
+        factors = (_aligned(x, names, result + along) for x, names in pairs)
+        return functools.reduce(operator.mul, factors).sum(axis=-1)
 
     def term(index: Any) -> jax.Array:
         factors = []
-        for x, names in zip(operands, axes[:-1], strict=True):
+        for x, names in pairs:
             if along in names:
                 x = jax.lax.dynamic_index_in_dim(
                     x, index, names.index(along), keepdims=False, allow_negative_indices=False
@@ -67,13 +73,12 @@ def _evaluate(*operands: jax.Array, axes: Axes) -> jax.Array:
         return sum((term(start + i) for i in range(_TERMS_PER_ITERATION)), total)
 
     # A long sum becomes a loop, so that compile time does not grow with it.
-    count = sizes[along]
-    loops = (count - 1) // _TERMS_PER_ITERATION if count > _MOST_UNROLLED else 0
+    loops = (count - 1) // _TERMS_PER_ITERATION if count > MOST_UNROLLED else 0
     first = count - loops * _TERMS_PER_ITERATION
     total = functools.reduce(operator.add, map(term, range(first)))
     if loops:
         total = jax.lax.fori_loop(0, loops, add_terms, total)
-    return total.sum(tuple(range(len(summed) - 1)))
+    return total.sum(tuple(range(len(summed) - 1))) if len(summed) > 1 else total
 
 
 def _shape(*operands: Any, axes: Axes) -> jax.core.ShapedArray:

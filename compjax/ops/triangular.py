@@ -3,6 +3,7 @@
 Shape letters: B batch, N nodes, H heads, C head size. Nodes are `i` and `j`, the pivot is `l`.
 """
 
+import functools
 from collections.abc import Callable
 from typing import Any, Literal
 
@@ -12,14 +13,13 @@ from jax.ad_checkpoint import checkpoint_name
 from jax.typing import ArrayLike
 
 from compjax.errors import require, unknown
-from compjax.ops.contraction import contract
+from compjax.ops.contraction import MOST_UNROLLED, contract
 
 Method = Literal["tiled", "reference", "pallas"]
 
 # Scores per tile: a CPU wants them in cache, an accelerator as many as it can hold.
 _CPU_TILE, _ACCELERATOR_TILE = 1 << 18, 1 << 26
-# Up to this many nodes the matrix products are too small to be worth a call, and the scores too
-# few to be worth tiling or recomputing.
+# Up to this many nodes the matrix products are too small to be worth a call.
 _FEW_NODES = 8
 
 
@@ -95,12 +95,29 @@ def _reference(
     q: jax.Array, k: jax.Array, v1: jax.Array, v2: jax.Array, mask: Any, causal_from: Any
 ) -> jax.Array:
     scores = jnp.einsum("bilhc,bljhc->biljh", q, k) * q.shape[-1] ** -0.5
+    weights = jax.nn.softmax(_masked(scores, mask, causal_from), axis=2)
+    return jnp.einsum("biljh,bilhc,bljhc->bijhc", weights, v1, v2)
+
+
+def _masked(scores_BNNNH: jax.Array, mask: Any, causal_from: Any) -> jax.Array:
     keep = jnp.ones((1, 1, 1, 1), bool) if mask is None else mask
     if causal_from is not None:
-        i, pivot, j = jnp.indices(q.shape[1:2] * 3)
+        i, pivot, j = jnp.indices(scores_BNNNH.shape[1:4], sparse=True)
         keep &= ((pivot < causal_from) | (pivot <= jnp.maximum(i, j)))[None]
-    weights = jax.nn.softmax(jnp.where(keep[..., None], scores, jnp.finfo(q.dtype).min), axis=2)
-    return jnp.einsum("biljh,bilhc,bljhc->bijhc", weights, v1, v2)
+    return jnp.where(keep[..., None], scores_BNNNH, jnp.finfo(scores_BNNNH.dtype).min)
+
+
+def _at_once(
+    q: jax.Array, k: jax.Array, v1: jax.Array, v2: jax.Array, mask: Any, causal_from: Any
+) -> jax.Array:
+    """One tile in the inputs' own layout, for scores that are not much larger than an input."""
+    _, nodes, _, _, size = q.shape
+    scores = _masked(contract("bilhc,bljhc->biljh", q, k) * size**-0.5, mask, causal_from)
+    # The maximum and the sum are unrolled too: a CPU would run all before a reduction inside it.
+    top = functools.reduce(jnp.maximum, jnp.unstack(jax.lax.stop_gradient(scores), axis=2))
+    weights = jnp.exp(scores - top[:, :, None])
+    total = contract("biljh,l->bijh", weights, jnp.ones(nodes, q.dtype))
+    return contract("biljh,bilhc,bljhc->bijhc", weights, v1, v2) / total[..., None]
 
 
 @jax.jit
@@ -108,13 +125,11 @@ def _tiled(
     q: jax.Array, k: jax.Array, v1: jax.Array, v2: jax.Array, mask: Any, causal_from: Any
 ) -> jax.Array:
     """`_row` over rows, heads and batch items: vmapped as far as a tile allows, then looped."""
-    batch, nodes, _, heads, _ = q.shape
+    batch, nodes, _, heads, size = q.shape
+    if nodes <= _FEW_NODES or (nodes <= MOST_UNROLLED and nodes < 1.5 * size):
+        return _at_once(q, k, v1, v2, mask, causal_from)
     tile = _CPU_TILE if jax.default_backend() == "cpu" else _ACCELERATOR_TILE
-    row: Callable[..., jax.Array] = _row
-    if nodes <= _FEW_NODES:
-        tile = batch * heads * nodes**3
-    else:
-        row = jax.checkpoint(_row, policy=jax.checkpoint_policies.save_only_these_names("mixed"))
+    row = jax.checkpoint(_row, policy=jax.checkpoint_policies.save_only_these_names("mixed"))
 
     def item(b: jax.Array, *arrays_NNHC: jax.Array) -> jax.Array:
         def head(q: jax.Array, k: jax.Array, v1: jax.Array, v2: jax.Array) -> jax.Array:
@@ -140,8 +155,7 @@ def _row(
 ) -> jax.Array:
     """The edges that leave node `i` of item `b`, for one head."""
     nodes, size = q_NC.shape
-    einsum = contract if nodes <= _FEW_NODES else jnp.einsum
-    scores = einsum("lc,ljc->lj", q_NC, k_NNC) * size**-0.5
+    scores = jnp.einsum("lc,ljc->lj", q_NC, k_NNC) * size**-0.5
     lowest = jnp.finfo(scores.dtype).min
     if mask is not None:
         keep = mask[b if mask.shape[0] > 1 else 0, i if mask.shape[1] > 1 else 0]

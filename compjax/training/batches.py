@@ -10,6 +10,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from compjax.ops.hashing import mix
+
 # An index stays where it is, or keeps its distance to another, with probability 2**-rounds.
 _ROUNDS = 24
 
@@ -25,7 +27,7 @@ def batch_indices(salt: jax.Array, step: jax.Array, rows: int, batch_size: int) 
     """
     epoch, slot = jnp.divmod(step.astype(jnp.uint32), jnp.uint32(rows // batch_size))
     positions = slot * batch_size + jnp.arange(batch_size, dtype=jnp.uint32)
-    return _permute(positions, _mix(salt ^ _mix(epoch)), rows).astype(jnp.int32)
+    return _permute(positions, mix(salt ^ mix(epoch)), rows).astype(jnp.int32)
 
 
 def bucket_at(step: jax.Array, rows: Sequence[int], batch_size: int) -> tuple[jax.Array, jax.Array]:
@@ -38,7 +40,7 @@ def bucket_at(step: jax.Array, rows: Sequence[int], batch_size: int) -> tuple[ja
         return jnp.uint32(0), step
     starts = np.cumsum([0, *(count // batch_size for count in rows)], dtype=np.uint32)
     epoch, slot = jnp.divmod(step.astype(jnp.uint32), starts[-1])
-    slot = _permute(slot, _mix(epoch), int(starts[-1]))
+    slot = _permute(slot, mix(epoch), int(starts[-1]))
     bucket = (slot >= starts[1:]).sum()
     return bucket, epoch * jnp.diff(starts)[bucket] + slot - jnp.asarray(starts)[bucket]
 
@@ -50,15 +52,8 @@ def _permute(index: jax.Array, salt: jax.Array, size: int) -> jax.Array:
         pivot = round_key % size
         partner = jnp.where(index <= pivot, pivot - index, pivot + size - index)
         # Both of a pair toss the same coin, so they swap or stay together.
-        swap = _mix(jnp.maximum(index, partner) ^ round_key) >> 31
+        swap = mix(jnp.maximum(index, partner) ^ round_key) >> 31
         return jnp.where(swap == 1, partner, index), None
 
-    round_keys = _mix(salt + jnp.uint32(0x9E3779B9) * jnp.arange(_ROUNDS, dtype=jnp.uint32))
+    round_keys = mix(salt + jnp.uint32(0x9E3779B9) * jnp.arange(_ROUNDS, dtype=jnp.uint32))
     return jax.lax.scan(swap_or_not, index, round_keys, unroll=4)[0]
-
-
-def _mix(x: jax.Array) -> jax.Array:
-    """A 32-bit hash with MurmurHash3's finalising constants; far cheaper than Threefry."""
-    x = (x ^ (x >> 16)) * jnp.uint32(0x85EBCA6B)
-    x = (x ^ (x >> 13)) * jnp.uint32(0xC2B2AE35)
-    return x ^ (x >> 16)
