@@ -4,6 +4,9 @@ A sum such as Σ_l a[i,l,j] · u[i,l,c] · v[l,j,c] is not a matrix product, and
 the four-axis product before reducing it. Here the sum is unrolled instead, which fuses into one
 elementwise loop. It is a primitive, rather than a `custom_vjp`, because its tangents, cotangents
 and batched forms are all contractions again: so forward mode and higher derivatives work too.
+
+Broadcasting, multiplying and calling `sum` is no faster, and on a CPU jaxlib 0.10.2 can get it
+wrong for a batch of one.
 """
 
 import functools
@@ -52,11 +55,6 @@ def _evaluate(*operands: jax.Array, axes: Axes) -> jax.Array:
         return jnp.einsum(f"{','.join(axes[:-1])}->{result}", *operands)
     along, kept = summed[0], "".join(summed[1:]) + result
     count, pairs = sizes[along], list(zip(operands, axes[:-1], strict=True))
-    innermost = all(names.endswith(along) for _, names in pairs if along in names)
-    if innermost and not summed[1:] and (len(operands) == 2 or count > MOST_UNROLLED):
-        # Unrolled terms would read with a stride; and along this axis XLA fuses the sum itself.
-        factors = (_aligned(x, names, result + along) for x, names in pairs)
-        return functools.reduce(operator.mul, factors).sum(axis=-1)
 
     def term(index: Any) -> jax.Array:
         factors = []

@@ -160,9 +160,14 @@ def _mesh(plan: Plan) -> Mesh:
 def _compiler_options(plan: Plan) -> dict[str, Any]:
     if jax.default_backend() != "cpu":
         return {}
-    return {
+    options: dict[str, Any] = {
         # LLVM stops at 256 bits unless told otherwise. A CPU with narrower vectors ignores this.
         "xla_cpu_prefer_vector_width": 512,
         # Once every core has its own members, sharing a product out only costs thread switches.
         "xla_cpu_multi_thread_eigen": plan.devices < core_count() * jax.process_count(),
     }
+    if jax.__version__ in ("0.10.2", "0.11.0"):
+        # These hand sums of broadcast products to YNNPACK, which gets some wrong and crashes on
+        # others. With only matrix products left to it, a step is as fast.
+        options["xla_cpu_experimental_ynn_fusion_type"] = "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT"
+    return options

@@ -63,7 +63,8 @@ def test_matches_an_independent_implementation(method, case):
     ("shape", "scores", "mask_shape"),
     [
         ((1, 1, 1, 1), 1, None),
-        ((2, 5, 2, 27), 1, (5, 5, 5)),
+        ((2, 5, 2, 27), 1, (5, 5, 5)),  # Few nodes, or large heads: all at once.
+        ((1, 9, 2, 7), 1, (1, 1, 9, 1)),
         ((5, 9, 2, 3), 3000, (5, 1, 9, 1)),  # Two items a tile, and one left over.
         ((2, 9, 3, 3), 1500, (2, 9, 9, 9)),  # Two heads, likewise.
         ((2, 29, 2, 3), 3500, (1, 29, 1, 29)),  # Four rows, likewise; the sums are loops.
@@ -79,6 +80,14 @@ def test_every_tiling_equals_the_reference(tile, shape, scores, mask_shape):
     actual = with_gradients(triangular_attention, arrays, **options)
     assert all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(actual))
     assert_trees_close(actual, with_gradients(reference, arrays, **options), atol=3e-5)
+
+
+def test_a_batch_of_one_that_is_reshaped_in_the_same_program():
+    """jaxlib 0.10.2 miscompiles this if the scores are a product and a `sum`."""
+    arrays = inputs(1, 8, 2, 4)
+    attend = jax.jit(lambda *xs: triangular_attention(*(x.reshape(1, 8, 8, 2, 4) for x in xs)))
+    actual = attend(*(x.reshape(64, 8) for x in arrays))
+    np.testing.assert_allclose(actual, reference(*arrays), atol=1e-5)
 
 
 def test_the_causal_form_is_the_published_mask():

@@ -166,3 +166,17 @@ def test_divergence_in_the_last_update_leaves_no_phase(sweep):
     assert run.results.diverged_step[1] == 1
     assert run.results.phase.isna().tolist() == [False, True]
     assert set(run.predictions().member) == {0}
+
+
+def test_a_sum_that_the_cpus_compiler_can_get_wrong_is_right_in_a_sweep(sweep):
+    def pairs(x):  # See `_compiler_options`.
+        return (x.reshape(1, 8, 8, 1, 2, 4) * x.reshape(1, 1, 8, 8, 2, 4)).sum(-1).reshape(64, 16)
+
+    x = np.random.default_rng(0).normal(size=(64, 8)).astype("f")
+    task = Task(
+        {"train": (x, pairs(x))},
+        loss=lambda model, batch, _: model(batch[0]).mean(),
+        evaluate=lambda model, batch, _: {"error": abs(pairs(batch[0]) - batch[1]).max(axis=1)},
+    )
+    run = sweep({"eval.batch_size": 64, "train.steps": 1}, task=task, model=nn.Dense(1))
+    assert run.results.train_error[0] < 1e-5
