@@ -8,8 +8,9 @@ BIN := $(VENV)/bin
 demo: $(VENV)/.base
 	$(BIN)/compjax sweep anchor --out runs/anchor
 
+# These tests spend their time compiling, so LLVM does not optimise. XLA's own passes still run.
 test: $(VENV)/.dev
-	$(BIN)/pytest -n 2 --dist loadfile
+	XLA_FLAGS=--xla_backend_optimization_level=0 $(BIN)/pytest -n 2 --dist loadfile
 
 test-slow: $(VENV)/.dev $(VENV)/.bench
 	$(BIN)/pytest -m slow -n 2 --dist loadfile

@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator
 
+import jax
+
 import compjax
 from compjax.tasks.rows import take_rows
 from experiments.benchmarks import measure, torch_edge
@@ -24,19 +26,21 @@ PAPER_SIZE = {
 
 
 def figures(rounds: int = ROUNDS) -> Iterator[Ratio]:
-    """Forward, backward, clipping and Adam, with dropout."""
+    """Forward, backward, clipping and Adam, with dropout; whole, and in microbatches."""
     compjax.use_all_cores()
-    ours = Training(configure("edge", PAPER_SIZE), steps=1)
-    size = ours.learner.settings.train.batch_size
-    graph, labels, _ = take_rows(ours.learner.shared.data[0], slice(-size, None))
-    step = torch_edge.training_step(ours.learner.model, graph, labels, measure.torch_device())
-    others = {"torch": measure.repeated(step, 1), "peak": measure.matmul_peak()}
-    rates = measure.race({"ours": ours, **others}, rounds)
-    yield Ratio(
-        "An Edge Transformer's step at CLUTRR's paper size, against PyTorch",
-        measure.milliseconds(rates["ours"]),
-        measure.milliseconds(rates["torch"]),
-        measure.gain(rates["ours"], rates["torch"]),
-        "2×",
-        measure.share_of_peak(ours.flops, rates["ours"], rates["peak"]),
-    )
+    for parts in (1, 8) if jax.default_backend() == "cpu" else (1,):
+        ours = Training(configure("edge", PAPER_SIZE, {"train.microbatches": parts}), steps=1)
+        size, model = ours.learner.settings.train.batch_size, ours.learner.model
+        graph, labels, _ = take_rows(ours.learner.shared.data[0], slice(-size, None))
+        step = torch_edge.training_step(model, graph, labels, parts, measure.torch_device())
+        others = {"torch": measure.repeated(step, 1), "peak": measure.matmul_peak()}
+        rates = measure.race({"ours": ours, **others}, rounds)
+        yield Ratio(
+            "An Edge Transformer's step at CLUTRR's paper size, against PyTorch"
+            + f", both in {parts} microbatches" * (parts > 1),
+            measure.milliseconds(rates["ours"]),
+            measure.milliseconds(rates["torch"]),
+            measure.gain(rates["ours"], rates["torch"]),
+            "2×" * (parts == 1),
+            measure.share_of_peak(ours.flops, rates["ours"], rates["peak"]),
+        )

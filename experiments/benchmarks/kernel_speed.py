@@ -13,7 +13,7 @@ from compjax.models import MLP, ConvNet, Transformer
 from experiments.benchmarks import measure, torch_kernels
 from experiments.benchmarks.measure import ROUNDS, Ratio, gain, milliseconds
 
-_TARGETS = {("MLP 3 × 512", "jax"): "100×"}
+_BASELINES = {"jax": "a Jacobian contraction", "torch": "`torch.func`"}
 
 
 def cases() -> dict[str, tuple[nn.Module, np.ndarray]]:
@@ -35,31 +35,36 @@ def jacobian_contraction(apply_fn: Callable[[Any, Any], Any], params: Any, x: An
 
 
 def kernels(model: nn.Module, x: np.ndarray) -> dict[str, Callable[[], Any]]:
-    """The three ways, on the same weights."""
+    """The four ways, on the same weights."""
     params = jax.jit(model.init)(jax.random.key(0), x[:1])
     plain = jax.jit(functools.partial(jacobian_contraction, model.apply))
+    bare = functools.partial(empirical_ntk, model.apply, progress=False)
+    jitted = jax.jit(bare)
     return {
-        "auto": lambda: empirical_ntk(model.apply, params, x, progress=False).block_until_ready(),
+        "auto": lambda: bare(params, x).block_until_ready(),
+        "jitted": lambda: jitted(params, x).block_until_ready(),
         "jax": lambda: plain(params, x).block_until_ready(),
         "torch": torch_kernels.kernel_of(model, params["params"], x, measure.torch_device()),
     }
 
 
 def figures(rounds: int = ROUNDS) -> Iterator[Ratio]:
-    """`auto` is the bare call, with its checks and its trace."""
+    """The bare call checks its input and traces the model each time; the baseline is jitted."""
     for name, (model, x) in cases().items():
-        ways = kernels(model, x)
+        ways, small = kernels(model, x), isinstance(model, MLP)
+        if not small:  # The trace is no noticeable part of their time.
+            del ways["jitted"]
         ours, *others = (np.asarray(way()) for way in ways.values())
         for theirs in others:
             np.testing.assert_allclose(theirs, ours, atol=2e-3 * ours.max())
-        times = {"auto": 10 if isinstance(model, MLP) else 1}
-        contenders = {n: measure.repeated(way, times.get(n, 1)) for n, way in ways.items()}
-        rates = measure.race(contenders, rounds)
-        for other, words in (("jax", "a Jacobian contraction"), ("torch", "`torch.func`")):
+        times = {way: 10 if small and way not in _BASELINES else 1 for way in ways}
+        rates = measure.race({n: measure.repeated(ways[n], times[n]) for n in ways}, rounds)
+        for way, other in [("jitted", "jax")] * small + [("auto", other) for other in _BASELINES]:
             yield Ratio(
-                f"NTK of {len(x)} inputs, {name}, against {words}",
-                milliseconds(rates["auto"]),
+                f"NTK of {len(x)} inputs, {name}{', under `jit`' * (way == 'jitted')}, "
+                f"against {_BASELINES[other]}",
+                milliseconds(rates[way]),
                 milliseconds(rates[other]),
-                gain(rates["auto"], rates[other]),
-                _TARGETS.get((name, other), ""),
+                gain(rates[way], rates[other]),
+                "100×" * (small and other == "jax"),
             )

@@ -43,9 +43,9 @@ class EdgeTransformer(nn.Module):
 
 
 def training_step(
-    like: Any, graph: Mapping[str, Any], labels: Any, device: str
+    like: Any, graph: Mapping[str, Any], labels: Any, parts: int, device: str
 ) -> Callable[[], Any]:
-    """One step of Adam with clipping on these rows, which waits for its loss."""
+    """One step of Adam with clipping on these rows, in equal parts, which waits for its loss."""
     model = EdgeTransformer(like).to(device)
     inputs = {name: torch.tensor(array, device=device) for name, array in graph.items()}
     targets = torch.tensor(labels, device=device).long()
@@ -53,8 +53,10 @@ def training_step(
 
     def step() -> float:
         optimizer.zero_grad()
-        loss = functional.cross_entropy(model(inputs), targets)
-        loss.backward()
+        for part in range(parts):
+            rows = {name: x.chunk(parts)[part] for name, x in inputs.items()}
+            loss = functional.cross_entropy(model(rows), targets.chunk(parts)[part]) / parts
+            loss.backward()
         nn.utils.clip_grad_norm_(model.parameters(), 1.0)
         optimizer.step()
         return loss.item()

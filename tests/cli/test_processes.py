@@ -121,6 +121,23 @@ def test_a_save_that_the_system_refuses_fails_the_command(tmp_path, paused):
 
 
 @pytest.mark.slow
+def test_a_second_start_compiles_nothing_that_the_first_did(tmp_path, monkeypatch):
+    monkeypatch.delenv("JAX_COMPILATION_CACHE_DIR")
+    environment = {"XDG_CACHE_HOME": str(tmp_path), "JAX_LOG_COMPILES": "true"}
+
+    def hits(**more):
+        status, _, err = finish(start(tmp_path, **environment, **more))
+        assert status == 0, err
+        shutil.rmtree(tmp_path / "my run")
+        return err.count("cache hit for 'jit_program'")
+
+    assert hits(JAX_ENABLE_COMPILATION_CACHE="false") == 0
+    assert not (tmp_path / "compjax").exists()
+    assert hits() == 0
+    assert hits() == len(list(tmp_path.glob("compjax/xla/jit_program*-cache"))) > 0
+
+
+@pytest.mark.slow
 def test_a_wheel_and_a_git_url_install_into_an_empty_environment(tmp_path):
     def run(*command, cwd=tmp_path):
         clean = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}

@@ -62,4 +62,4 @@ def test_the_benchmarks_baselines_compute_the_same_kernel():
     for model, x in kernel_speed.cases().values():
         ways = kernel_speed.kernels(model, x[:3])
         ours, *others = (np.asarray(way()) for way in ways.values())
-        np.testing.assert_allclose(others, [ours, ours], rtol=2e-3)
+        np.testing.assert_allclose(others, [ours] * 3, rtol=2e-3)

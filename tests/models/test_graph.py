@@ -125,3 +125,20 @@ def test_pivots_are_the_weights_that_mix_the_query_edge():
         q, k = (h @ layer["attention"][name]["kernel"] for name in ("query", "key"))
         weights = np.exp((q[i] * k[:, j]).reshape(-1, 2, 4).sum(-1).T / 2) * real
         np.testing.assert_allclose(pivots[row, 1], weights / weights.sum(1)[:, None], atol=1e-4)
+
+
+ABLATIONS = ("value_ablation", "score_ablation", "flat")
+
+
+@pytest.mark.parametrize(
+    "attention", ["triangular", *(pytest.param(a, marks=pytest.mark.slow) for a in ABLATIONS)]
+)
+def test_the_last_layer_on_the_query_edge_alone_changes_no_gradient(attention):
+    model = EdgeTransformer(**SIZES | {"depth": 2}, attention=attention)
+    variables = random_variables(model, GRAPHS)
+
+    def gradient(apply):
+        return jax.jit(jax.value_and_grad(lambda v: jax.numpy.sin(apply(v)).mean()))(variables)
+
+    every_edge = gradient(lambda v: with_sites(model.apply)(v, GRAPHS)[0])
+    assert_trees_close(gradient(lambda v: model.apply(v, GRAPHS)), every_edge, atol=1e-5)

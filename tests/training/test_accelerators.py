@@ -54,20 +54,9 @@ FAMILIES = [
 ]
 FAMILIES += [{"model.name": "mlp", "model.batch_norm": True}]
 FAMILIES += [{"model.name": "transformer", "model.norm": "post", "penalty.name": "stable_rank"}]
-SLOW = (
-    "one_hot_mlp",
-    "relation_updating",
-    "edge_tagger",
-    "transformer_tagger",
-    "transformer_seq2seq",
-    "edge_seq2seq",
-    "universal_seq2seq",
-    "resnet",
-    "vit",
-    "unet",
-)
+QUICK = ("mlp", "transformer", "edge", "convnet")
 FAMILIES = [
-    pytest.param(f, marks=pytest.mark.slow) if f["model.name"] in SLOW else f for f in FAMILIES
+    f if f["model.name"] in QUICK else pytest.param(f, marks=pytest.mark.slow) for f in FAMILIES
 ]
 
 
