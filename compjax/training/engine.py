@@ -168,6 +168,6 @@ def _compiler_options(plan: Plan) -> dict[str, Any]:
     }
     if jax.__version__ in ("0.10.2", "0.11.0"):
         # These hand sums of broadcast products to YNNPACK, which gets some wrong and crashes on
-        # others. With only matrix products left to it, a step is as fast.
-        options["xla_cpu_experimental_ynn_fusion_type"] = "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT"
+        # others. On one thread its matrix products are slower than Eigen's too, so it gets nothing.
+        options["xla_cpu_experimental_ynn_fusion_type"] = ""
     return options
