@@ -18,7 +18,7 @@ from compjax.cli.main import main
 from tests.toys import assert_same_run
 
 CONFIG = """
-import os, pathlib, sys, time
+import os, pathlib, signal, sys, time
 import flax.linen as nn, jax, numpy as np
 import compjax
 
@@ -45,6 +45,8 @@ def get_model(config, task):
 def on_snapshot(snapshot):
     if os.environ.get("FAIL_IN") == str(jax.process_index()) and snapshot.step == 15:
         raise RuntimeError("the monitor's own fault")
+    if os.environ.get("SIGNAL_IN") == str(jax.process_index()) and snapshot.step == 15:
+        signal.raise_signal(signal.SIGTERM)
     return {"size": np.abs(snapshot.params["Dense_0"]["kernel"]).sum()}
 
 def on_metrics(row):
@@ -196,10 +198,8 @@ def test_when_one_is_killed_the_other_ends_and_another_count_resumes(job, alone,
 
 @pytest.mark.slow
 def test_a_signal_to_one_saves_and_stops_all(job, alone):
-    first, second = job.paused(2, 15)
-    second.terminate()
-    job.go_on()
-    assert [finish(process)[0] for process in (first, second)] == [128 + signal.SIGTERM] * 2
+    processes = job.start(2, SIGNAL_IN="1")
+    assert [finish(process)[0] for process in processes] == [128 + signal.SIGTERM] * 2
     assert "resuming from step 15" in job.run(2, "--config.execution.stream=true")
     assert_same(job.opened(), alone)
 
