@@ -2,18 +2,21 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+PYTEST := $(BIN)/pytest -n 2 --dist loadfile
+# For tests that spend their time compiling, LLVM does not optimise. XLA's own passes still run.
+UNOPTIMISED := XLA_FLAGS=--xla_backend_optimization_level=0
 
 .PHONY: demo test test-slow lint bench
 
 demo: $(VENV)/.base
 	$(BIN)/compjax sweep anchor --out runs/anchor
 
-# These tests spend their time compiling, so LLVM does not optimise. XLA's own passes still run.
 test: $(VENV)/.dev
-	XLA_FLAGS=--xla_backend_optimization_level=0 $(BIN)/pytest -n 2 --dist loadfile
+	$(UNOPTIMISED) $(PYTEST)
 
 test-slow: $(VENV)/.dev $(VENV)/.bench
-	$(BIN)/pytest -m slow -n 2 --dist loadfile
+	$(UNOPTIMISED) $(PYTEST) -m 'slow and compile_bound'
+	$(PYTEST) -m 'slow and not compile_bound'
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .

@@ -16,6 +16,7 @@ from tests.toys import random_variables
 
 
 @pytest.mark.slow
+@pytest.mark.compile_bound
 def test_the_smoke_scale_runs_and_resumes(tmp_path, no_compiling):
     arguments = ["--scale=smoke", f"--out={tmp_path}"]
     assert study.main("complexity_control", PARTS, arguments) == 0

@@ -15,6 +15,7 @@ def run(out, *arguments, scale="smoke"):
 
 
 @pytest.mark.slow
+@pytest.mark.compile_bound
 def test_the_smoke_scale_runs_a_part_at_a_time_and_resumes(tmp_path, capsys, no_compiling):
     assert run(tmp_path, "--part=scan") == 0
     assert set(pd.read_csv(tmp_path / "claims.csv").part) == {"scan", "cfq"}

@@ -17,6 +17,7 @@ def run(out, *arguments, scale="smoke"):
     return study.main("kernel_theory", PARTS, [f"--scale={scale}", f"--out={out}", *arguments])
 
 
+@pytest.mark.compile_bound
 def test_the_smoke_scale_runs_a_part_at_a_time_and_resumes(tmp_path, no_compiling, capsys):
     assert run(tmp_path, "--part=leak") == 0
     assert set(pd.read_csv(tmp_path / "claims.csv").part) == {"leak"}

@@ -16,6 +16,7 @@ STUDIES = {"priming": priming.PARTS, "retrieval": retrieval.PARTS}
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", STUDIES)
+@pytest.mark.compile_bound
 def test_the_smoke_scale_runs_and_resumes(name, tmp_path, no_compiling):
     parts, arguments = STUDIES[name], ["--scale=smoke", f"--out={tmp_path}"]
     assert study.main(name, parts, arguments) == 0

@@ -10,6 +10,7 @@ from experiments.subnetworks.parts import PARTS
 
 
 @pytest.mark.slow
+@pytest.mark.compile_bound
 def test_the_smoke_scale_runs_and_resumes(tmp_path, no_compiling):
     arguments = ["--scale=smoke", f"--out={tmp_path}", "--part=pp_on_subject", "--part=complexity"]
     assert study.main("subnetworks", PARTS, arguments) == 0

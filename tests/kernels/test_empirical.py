@@ -76,6 +76,7 @@ def family(name):
     "name",
     [n if n == "mlp" else pytest.param(n, marks=pytest.mark.slow) for n in MODELS],
 )
+@pytest.mark.compile_bound
 def test_all_methods_agree_on_every_model_family(name):
     model, x = family(name)
     state = random_variables(model, x)
