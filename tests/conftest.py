@@ -1,4 +1,5 @@
 import functools
+import gc
 import os
 from pathlib import Path
 
@@ -14,6 +15,8 @@ from tests.toys import config, lookup_task
 # An odd count, so that grids rarely divide evenly.
 jax.config.update("jax_num_cpu_devices", 3)
 jax.config.update("jax_numpy_rank_promotion", "raise")
+# Tracing makes so many objects that collecting at Python's pace takes a tenth of the time.
+gc.set_threshold(50_000, 20)
 
 hypothesis.settings.register_profile(
     "quick", derandomize=True, deadline=None, max_examples=50, database=None

@@ -44,6 +44,7 @@ def test_notebooks_run_and_draw(path, tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.compile_bound
 def test_the_example_config_runs_with_an_axis_of_its_own(tmp_path):
     overrides = ["--config.train.steps=3", "--config.grid.axes.model.width=4,6"]
     assert (

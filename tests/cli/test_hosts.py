@@ -187,6 +187,7 @@ def test_two_processes_give_the_results_of_one_and_write_the_tables_once(job, al
 
 @pytest.mark.slow
 @pytest.mark.parametrize(("victim", "then"), [(0, 3), (1, 1)])
+@pytest.mark.compile_bound
 def test_when_one_is_killed_the_other_ends_and_another_count_resumes(job, alone, victim, then):
     processes = job.paused(2, 15)
     processes.pop(victim).kill()
@@ -197,6 +198,7 @@ def test_when_one_is_killed_the_other_ends_and_another_count_resumes(job, alone,
 
 
 @pytest.mark.slow
+@pytest.mark.compile_bound
 def test_a_signal_to_one_saves_and_stops_all(job, alone):
     processes = job.start(2, SIGNAL_IN="1")
     assert [finish(process)[0] for process in processes] == [128 + signal.SIGTERM] * 2
@@ -205,12 +207,14 @@ def test_a_signal_to_one_saves_and_stops_all(job, alone):
 
 
 @pytest.mark.slow
+@pytest.mark.compile_bound
 def test_a_batch_is_shared_across_processes(job, alone):
     assert "each batch over 2" in job.run(4, "--config.execution.shards=2")
     assert_same(job.opened(), alone)
 
 
 @pytest.mark.slow
+@pytest.mark.compile_bound
 def test_a_mistake_in_one_process_is_named_in_all(job):
     def messages(processes):
         ends = [finish(process) for process in processes]

@@ -36,6 +36,7 @@ def test_prime_predicts_without_training(checkpoint, tmp_path, capsys):
 
 
 @pytest.mark.slow
+@pytest.mark.compile_bound
 def test_prime_trains(checkpoint, tmp_path, capsys):
     example_texts()[:2].to_csv(tmp_path / "texts.csv")
     command = ["prime", str(tmp_path / "texts.csv"), "--model", str(checkpoint("gpt2"))]
@@ -61,6 +62,7 @@ def test_retrieve_reports_what_it_cut(beir, checkpoint, capsys):
 
 
 @pytest.mark.slow
+@pytest.mark.compile_bound
 def test_retrieve_tunes_every_layer(beir, checkpoint, tmp_path, capsys):
     command = [
         "retrieve",

@@ -121,6 +121,7 @@ def test_a_save_that_the_system_refuses_fails_the_command(tmp_path, paused):
 
 
 @pytest.mark.slow
+@pytest.mark.compile_bound
 def test_a_second_start_compiles_nothing_that_the_first_did(tmp_path, monkeypatch):
     monkeypatch.delenv("JAX_COMPILATION_CACHE_DIR")
     environment = {"XDG_CACHE_HOME": str(tmp_path), "JAX_LOG_COMPILES": "true"}
@@ -138,6 +139,8 @@ def test_a_second_start_compiles_nothing_that_the_first_did(tmp_path, monkeypatc
 
 
 @pytest.mark.slow
+@pytest.mark.compile_bound
+@pytest.mark.long
 def test_a_wheel_and_a_git_url_install_into_an_empty_environment(tmp_path):
     def run(*command, cwd=tmp_path):
         clean = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
@@ -172,6 +175,7 @@ def test_a_wheel_and_a_git_url_install_into_an_empty_environment(tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_kills_at_arbitrary_moments_change_nothing(tmp_path, whole):
     """Kills 0 to 0.5 s after each new file appears, mostly in the middle of a save."""
     arguments = "--config.train.checkpoint_every=1", "--config.checkpoint.keep=1"

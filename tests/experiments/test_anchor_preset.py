@@ -7,7 +7,9 @@ from tests.toys import config
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("seeds", [range(3), range(3, 15)], ids=["preset", "fresh"])
+@pytest.mark.parametrize(
+    "seeds", [range(3), pytest.param(range(3, 15), marks=pytest.mark.long)], ids=["preset", "fresh"]
+)
 def test_the_preset_shows_all_three_phases(tmp_path, seeds):
     run = compjax.run_sweep(config({"grid.seed": seeds}, "anchor"), tmp_path, report=False)
     medians = run.results.groupby(["gamma", "weight_decay"]).median(numeric_only=True)

@@ -32,6 +32,7 @@ def side_by_side(attention, *names):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("tuned", [False, True])
+@pytest.mark.long
 def test_the_pytorch_baseline_trains_the_same_model_the_same_way(tmp_path, tuned):
     torch = pytest.importorskip("torch")
     from experiments.benchmarks import torch_anchor
@@ -63,6 +64,7 @@ def test_the_pytorch_baseline_trains_the_same_model_the_same_way(tmp_path, tuned
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_the_pytorch_edge_transformer_is_the_same_function():
     torch = pytest.importorskip("torch")
     from experiments.benchmarks import torch_edge
@@ -82,6 +84,7 @@ def test_the_pytorch_edge_transformer_is_the_same_function():
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_the_command_prints_both_tables():
     pytest.importorskip("torch")
     command = [sys.executable, "-m", "experiments.benchmarks", "sweep", "audit", "--rounds=1"]

@@ -5,6 +5,7 @@ from tests.toys import config
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_the_edge_transformer_fits_unseen_chains_and_beats_its_baseline(tmp_path):
     settings = config({"grid.seed": (0, 1, 2), "train.steps": 1500}, "edge")
     results = compjax.run_sweep(settings, tmp_path).results
@@ -19,6 +20,7 @@ def test_the_edge_transformer_fits_unseen_chains_and_beats_its_baseline(tmp_path
     ("preset", "metric", "floor"),
     [("clutrr", "accuracy_k10", 0.9), ("cogs_tags", "gen_accuracy", 0.75)],
 )
+@pytest.mark.long
 def test_a_preset_on_published_data(public_data, preset, metric, floor, tmp_path):
     results = compjax.run_sweep(compjax.get_config(preset), tmp_path).results
     assert results[metric].median() >= floor

@@ -33,6 +33,7 @@ def test_the_smoke_scale_runs_a_part_at_a_time_and_resumes(tmp_path, no_compilin
     pd.testing.assert_frame_equal(pd.read_csv(tmp_path / "claims.csv"), claims)
 
 
+@pytest.mark.long
 def test_the_parts_without_images_reproduce_their_claims(tmp_path):
     assert run(tmp_path, *(f"--part={p}" for p in PARTS if p not in NAMES), scale="cpu") == 0
     assert set(pd.read_csv(tmp_path / "claims.csv").verdict) == {"reproduced"}
@@ -56,6 +57,7 @@ def test_the_paper_scale_traces(part, layer, shape, tmp_path):
         assert group.traced.state.params[layer]["kernel"].shape == shape
 
 
+@pytest.mark.long
 def test_the_benchmarks_baselines_compute_the_same_kernel():
     pytest.importorskip("torch")
     from experiments.benchmarks import kernel_speed

@@ -74,7 +74,10 @@ def family(name):
 
 @pytest.mark.parametrize(
     "name",
-    [n if n == "mlp" else pytest.param(n, marks=pytest.mark.slow) for n in MODELS],
+    [
+        n if n == "mlp" else pytest.param(n, marks=[pytest.mark.slow, pytest.mark.long])
+        for n in MODELS
+    ],
 )
 @pytest.mark.compile_bound
 def test_all_methods_agree_on_every_model_family(name):

@@ -78,6 +78,7 @@ def test_the_unet_reads_every_input_of_its_own_row():
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_the_preset_learns_to_draw_the_classes_that_it_saw(tmp_path):
     settings = {"grid.seed": (0, 1, 2), "grid.gamma": 0.8, "train.steps": 600, "task.samples": 8}
     run = compjax.run_sweep(config(settings, "concepts"), tmp_path)

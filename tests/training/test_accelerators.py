@@ -55,9 +55,8 @@ FAMILIES = [
 FAMILIES += [{"model.name": "mlp", "model.batch_norm": True}]
 FAMILIES += [{"model.name": "transformer", "model.norm": "post", "penalty.name": "stable_rank"}]
 QUICK = ("mlp", "transformer", "edge", "convnet")
-FAMILIES = [
-    f if f["model.name"] in QUICK else pytest.param(f, marks=pytest.mark.slow) for f in FAMILIES
-]
+LONG = [pytest.mark.slow, pytest.mark.long]
+FAMILIES = [f if f["model.name"] in QUICK else pytest.param(f, marks=LONG) for f in FAMILIES]
 
 
 @pytest.mark.parametrize("family", FAMILIES, ids=str)

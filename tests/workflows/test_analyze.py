@@ -194,6 +194,7 @@ class Pooling(nn.Module):
 
 
 @pytest.mark.slow
+@pytest.mark.compile_bound
 def test_what_does_not_suit_your_model_is_skipped_with_its_reason(tmp_path):
     settings = SMALL_ANCHOR | {"grid.gamma": None, "grid.learning_rate": 0.01, "train.steps": 1}
     run = compjax.run_sweep(config(settings, "anchor"), tmp_path, model=Pooling(), report=False)

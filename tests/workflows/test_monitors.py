@@ -65,6 +65,7 @@ def test_a_monitor_may_be_added_on_resuming(sweep):
 
 
 @pytest.mark.slow
+@pytest.mark.compile_bound
 def test_the_analyses_that_run_the_model_can_be_monitored(tmp_path):
     names = ("commutativity", "key_masked", "anchor_masked", "probes", "embedding_order")
     settings = {

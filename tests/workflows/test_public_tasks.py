@@ -32,6 +32,7 @@ def medians(tmp_path, task, model, data, **settings):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("model", ["universal_seq2seq", "edge_seq2seq"])
+@pytest.mark.long
 def test_cfq_is_learnt_and_decoded(model, tmp_path):
     data = stand_ins.write_cfq(tmp_path / "cfq", packed=True)
     settings = {"task.validation_rows": 0, "train.checkpoint_every": 1500}
@@ -53,6 +54,7 @@ def test_cfq_is_learnt_and_decoded(model, tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_cfq_trees_are_learnt(tmp_path):
     data, settings = stand_ins.write_cfq(tmp_path / "cfq"), {"task.validation_rows": 2}
     _, found = medians(tmp_path, "cfq_dependencies", "transformer_tagger", data, **settings)
@@ -61,6 +63,7 @@ def test_cfq_trees_are_learnt(tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_cogs_reports_its_cases_and_unseen_words(tmp_path, capsys):
     run, found = medians(tmp_path, "cogs_tags", "edge_tagger", stand_ins.write_cogs(tmp_path / "c"))
     assert (
@@ -72,6 +75,7 @@ def test_cogs_reports_its_cases_and_unseen_words(tmp_path, capsys):
 
 
 @pytest.mark.slow
+@pytest.mark.compile_bound
 def test_a_clutrr_run_has_bare_columns_and_a_report_that_needs_no_data(tmp_path, no_compiling):
     for name in ("db9b8f04", "089907f8"):
         data = stand_ins.write_clutrr(tmp_path / "data", name=name)

@@ -177,6 +177,7 @@ def both_tools(tmp_path, preset, changes, solve, fit, concept, sites):
 
 
 @pytest.mark.slow
+@pytest.mark.compile_bound
 def test_both_tools_on_the_anchor_transformer(tmp_path):
     def anchors(rows, settings):
         return np.stack([rows[0] == anchor for anchor in (1, 2, 3, 4)], axis=-1)
@@ -185,6 +186,8 @@ def test_both_tools_on_the_anchor_transformer(tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.long
+@pytest.mark.compile_bound
 def test_both_tools_on_an_edge_transformer(tmp_path):
     def edges(rows, settings):
         return np.eye(9)[rows[0]["edges"]][..., 1:]
@@ -193,6 +196,8 @@ def test_both_tools_on_an_edge_transformer(tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.long
+@pytest.mark.compile_bound
 def test_both_tools_on_a_translator(tmp_path):
     def syntax(rows, settings):
         return grammar_corpus(settings.task).concepts()["dependency"]
