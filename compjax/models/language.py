@@ -121,7 +121,7 @@ class Bert(_Stack):
         pooling: The `mean` or `max` over real tokens, or the first one (`cls`).
     """
 
-    pad_id: int = 0
+    pad_id: int = PADDING
     token_types: int = 2
     first_position: int = 0
     pooling: Literal["mean", "cls", "max"] = "mean"

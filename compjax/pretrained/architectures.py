@@ -155,8 +155,7 @@ def _gpt2(config: _Config) -> Architecture:
 
 def _bert(config: _Config) -> Architecture:
     is_roberta = config.values["model_type"] != "bert"
-    pad_id = config.get("pad_token_id", int(is_roberta))
-    first_position = (pad_id + 1) * is_roberta
+    first_position = config.get("pad_token_id", 1) + 1 if is_roberta else 0
     model = Bert(
         vocab_size=config.get("vocab_size"),
         max_length=config.get("max_position_embeddings") - first_position,
@@ -166,7 +165,6 @@ def _bert(config: _Config) -> Architecture:
         mlp_width=config.get("intermediate_size"),
         activation=config.activation("hidden_act", "gelu"),
         epsilon=config.get("layer_norm_eps", 1e-12, float),
-        pad_id=pad_id,
         token_types=config.get("type_vocab_size", 2),
         first_position=first_position,
         pooling=_pooling(config.files),
@@ -184,7 +182,6 @@ def _distilbert(config: _Config) -> Architecture:
         mlp_width=config.get("hidden_dim"),
         activation=config.activation("activation", "gelu"),
         epsilon=1e-12,
-        pad_id=config.get("pad_token_id", 0),
         token_types=0,
         pooling=_pooling(config.files),
     )

@@ -12,6 +12,7 @@ import numpy as np
 
 from compjax.errors import InputError, first_line, listing, require
 from compjax.models.calling import flatten, init_variables, unflatten
+from compjax.models.language import Bert
 from compjax.pretrained.architectures import Architecture, Stored, read_architecture
 from compjax.pretrained.files import Files
 from compjax.pretrained.model import Pretrained
@@ -40,13 +41,18 @@ def load(source: str | os.PathLike[str], *, revision: str | None = None) -> Pret
     """
     files = Files.find(source, revision)
     architecture = read_architecture(files)
-    model, tokenizer = architecture.model, Tokenizer(files.json("tokenizer.json"), files.name)
+    model, sentence = architecture.model, files.json("sentence_bert_config.json", {})
+    lower = bool(sentence.get("do_lower_case"))
+    tokenizer = Tokenizer(files.json("tokenizer.json"), files.name, lower)
+    if isinstance(model, Bert):
+        # Not the config's pad_token_id, which in some checkpoints is a real token's.
+        model = model.clone(pad_id=tokenizer.pad_id)
     require(
         tokenizer.size <= model.vocab_size,
         f"the tokenizer of {files.name} has {tokenizer.size} ids, but the model only "
         f"{model.vocab_size}; use the tokenizer.json that it was trained with",
     )
-    stated = files.json("sentence_bert_config.json", {}).get("max_seq_length") or model.max_length
+    stated = sentence.get("max_seq_length") or model.max_length
     with _opened(files, architecture.prefix) as tensors:
         params = _read(files.name, architecture, tensors)
     return Pretrained(files.name, model, params, tokenizer, min(stated, model.max_length))

@@ -20,16 +20,19 @@ class Tokenizer:
 
     Attributes:
         size: One more than the largest id.
+        pad_id: The id of its own padding token; −1 if it has none.
     """
 
-    def __init__(self, content: Mapping[str, Any], name: str) -> None:
+    def __init__(self, content: Mapping[str, Any], name: str, lower: bool = False) -> None:
         import tokenizers
 
         with blame(f"the tokenizer.json of {name} cannot be used; get a new copy"):
             plain = json.dumps({**content, "padding": None, "truncation": None})
             built = tokenizers.Tokenizer.from_str(plain)
             self._inner = built.compile() if hasattr(built, "compile") else built  # From 1.0 on.
-        self.size = max(self._inner.get_vocab().values()) + 1
+        ids, self._lower = self._inner.get_vocab(), lower
+        self.size = max(ids.values()) + 1
+        self.pad_id: int = ids.get("[PAD]", ids.get("<pad>", PADDING))
         (marked,), (bare,) = (self.encode(["a"], marks) for marks in (True, False))
         self._marks = len(marked) - len(bare)
         self._closing = list(marked[::-1]).index(bare[-1]) if self._marks else 0
@@ -38,7 +41,7 @@ class Tokenizer:
         """Each text's ids, whole; with `marks`, between those such as [CLS] and [SEP]."""
         rows = []
         for first in range(0, len(texts), _TEXTS_AT_ONCE):
-            some = list(texts[first : first + _TEXTS_AT_ONCE])
+            some = [t.lower() if self._lower else t for t in texts[first : first + _TEXTS_AT_ONCE]]
             found = self._inner.encode_batch(some, add_special_tokens=marks)
             rows += [np.array(encoding.ids, np.int32) for encoding in found]
         return rows

@@ -99,6 +99,27 @@ def test_a_sentence_model_keeps_its_pooling_and_limit(changed, options, pool):
     )
 
 
+@pytest.mark.parametrize("kind", ["bert", "distilbert"])
+def test_padding_is_the_vocabularys_even_if_the_config_names_a_real_token(changed, kind):
+    folder = changed(kind, pad_token_id=1)  # That is [CLS], as in the multilingual MiniLM.
+    encoder = load(folder)
+    tokens = encoder.tokenize(TEXTS)
+    assert (tokens[:, 0] == 1).all()
+    expected = [unit(bert_states(folder, row[row >= 0]).mean(0)) for row in tokens]
+    np.testing.assert_allclose(encoder.embed(TEXTS), expected, atol=2e-6)
+
+
+def test_a_sentence_model_lowers_its_texts_if_it_says_so(changed):
+    folder = changed("bert")
+    expected = load(folder).tokenize(TEXTS)
+    cased = json.loads((folder / "tokenizer.json").read_text())
+    cased["normalizer"] |= {"lowercase": False, "strip_accents": True}
+    (folder / "tokenizer.json").write_text(json.dumps(cased))
+    assert not np.array_equal(load(folder).tokenize(TEXTS), expected)
+    (folder / "sentence_bert_config.json").write_text('{"do_lower_case": true}')
+    np.testing.assert_array_equal(load(folder).tokenize(TEXTS), expected)
+
+
 def test_a_continuation_sums_over_its_pieces(checkpoint):
     lm = load(checkpoint("gpt2"))
     contexts, words = ["The old bridge is", "It"], [" mauve", " purple"]

@@ -51,6 +51,16 @@ def test_minilm_gives_the_reference_embedding():
         ("distilbert/distilbert-base-uncased", [-0.028558, -0.022198, -0.022052, -0.028162]),
         ("google-bert/bert-base-uncased", [-0.023575, -0.026045, -0.006607, -0.047609]),
         ("FacebookAI/roberta-base", [0.004104, 0.010703, 0.003070, -0.006804]),
+        pytest.param(
+            "FacebookAI/xlm-roberta-base",
+            [-0.001399, 0.000923, 0.001052, 0.002537],
+            marks=pytest.mark.long,
+        ),
+        pytest.param(
+            "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2",
+            [0.038609, 0.035700, 0.011161, 0.059518],
+            marks=pytest.mark.long,
+        ),
     ],
 )
 def test_other_encoders_agree_with_transformers(name, expected):
