@@ -145,7 +145,9 @@ def _choose_shards(members: int, footprint: Footprint, held: int, hardware: Hard
 
     def fits(shards: int) -> bool:
         needed = footprint.shared + held + footprint.working(shards)
-        return needed * (hardware.devices if on_cpu else 1) <= hardware.memory
+        # A CPU's devices share memory, and a process alone may leave all but one lane unused.
+        copies = shards if hardware.hosts == 1 else hardware.devices
+        return needed * (copies if on_cpu else 1) <= hardware.memory
 
     fitting = list(filter(fits, counts))
     return max((n for n in fitting if n <= useful), default=min(fitting, default=1))

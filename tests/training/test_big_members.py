@@ -129,6 +129,13 @@ def test_batches_are_sharded_over_spare_devices(members, footprint, hardware, ex
     assert (plan.devices, plan.shards) == expected
 
 
+def test_a_cpu_never_shards_to_save_memory_since_its_devices_share_it():
+    gpt2 = Footprint(state=1_493_000_000, training=2_491_000_000, evaluation=0, shared=498_000_000)
+    for memory in range(9 * 10**9, 20 * 10**9, 10**8):
+        plan = choose_plan(1, gpt2, Hardware("cpu", 2, memory, 1 << 20), ExecutionSettings())
+        assert (plan.devices, plan.shards) == (1, 1)
+
+
 def test_rows_are_streamed_when_they_crowd_the_device():
     def plan(data, **execution):
         footprint = dataclasses.replace(LARGE, shared=data, data=data, batch=10**5)
