@@ -42,6 +42,7 @@ lint: $(VENV)/.dev
 
 docs: $(VENV)/.dev
 	$(BIN)/python docs/generate_api.py
+	$(BIN)/python -m experiments.claims
 
 bench: $(VENV)/.bench $(TANGENTS)/.ready
 	NEURAL_TANGENTS_PYTHON=$(TANGENTS)/bin/python $(BIN)/python -m experiments.benchmarks

@@ -8,10 +8,12 @@ from compjax.models.adapters import (
     layer_axes,
     layer_fan_ins,
 )
+from compjax.models.composition import CompositionTable
 from compjax.models.convolutional import ConvNet, ResNet
 from compjax.models.edge_sequence import EdgeSeq2Seq, EdgeTagger
 from compjax.models.gamma import gamma_init
 from compjax.models.graph import EdgeTransformer, RelationTransformer, UpdatingRelationTransformer
+from compjax.models.lexicon import LexiconEdgeTagger
 from compjax.models.mlp import MLP, OneHotMLP
 from compjax.models.sites import Site, site
 from compjax.models.token_sequence import (
@@ -26,10 +28,12 @@ from compjax.models.vit import ViT
 
 __all__ = [
     "MLP",
+    "CompositionTable",
     "ConvNet",
     "EdgeSeq2Seq",
     "EdgeTagger",
     "EdgeTransformer",
+    "LexiconEdgeTagger",
     "OneHotMLP",
     "RelationTransformer",
     "ResNet",

@@ -78,6 +78,10 @@ class EdgeTagger(Tagger, kw_only=True):
     @nn.compact
     def __call__(self, tokens_BN: jax.Array, train: bool = False) -> dict[str, jax.Array]:
         self._check(tokens_BN)
+        return self._tag(tokens_BN, train)
+
+    @nn.nowrap
+    def _tag(self, tokens_BN: jax.Array, train: bool) -> dict[str, jax.Array]:
         embedded = word_table(self.vocab_size, self.width)(tokens_BN)
         x = _stack(self, "encoder")(embedded, tokens_BN != PAD, train)
         x = Site(name="final")(x)

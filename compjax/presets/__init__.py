@@ -14,6 +14,7 @@ __all__ = ["get_config"]
 PRESETS: dict[str, Callable[[], ConfigDict]] = {
     "sequences": sequences.sequences,
     "graphs": graphs.graphs,
+    "graphs_edge": graphs.with_edge_transformer,
     "table": table.table,
     "anchor": anchor.small,
     "anchor_paper_s": anchor.paper_s,

@@ -26,7 +26,7 @@ def cogs_tags() -> ConfigDict:
     """The Edge Transformer on COGS as graph labelling; about twelve minutes on two cores."""
     config = common("cogs_tags", steps=8000, rate=3e-3)
     config.grid.update(seed=(0, 1), gamma=(0.8,))
-    config.model.update(name="edge_tagger", width=32, depth=3, heads=4, dropout=0.1)
+    config.model.update(name="edge_lexicon_tagger", width=32, depth=3, heads=4, dropout=0.1)
     return config
 
 

@@ -76,7 +76,7 @@ class Choice:
         """The task of this name."""
         return parse(TASKS[self.name], self.options, "task")
 
-    def model(self, sizes: Mapping[str, int]) -> Model:
+    def model(self, sizes: Mapping[str, object]) -> Model:
         """The model of this name, with the sizes that a task implies unless they are set."""
         options = {**sizes, **self.options}
         if lacking := missing_options(MODELS[self.name], options):
@@ -110,7 +110,7 @@ class GroupSpec:
     def build_model(self, task: Task) -> Model:
         """Its model, for its task."""
         if isinstance(self.model, Choice):
-            return self.model.model(task.sizes)
+            return self.model.model({**task.sizes, **task.model_options})
         return own_model(self.model, self.config, lambda: task)
 
     def recorded(self, given: Given, task: Task, model: Model) -> Fields:

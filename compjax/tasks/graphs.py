@@ -38,11 +38,13 @@ def graph_task(
     classes: int,
     relations: int,
     lengths: Iterable[int],
+    vocabularies: Mapping[str, Sequence[str]],
     **fields: Any,
 ) -> Task:
     """A classification task that also reports `accuracy_k7`, and so on, for each of `lengths`.
 
     Outside `train`, the label `classes` stands for an answer that the model cannot give.
+    `vocabularies` names the `edges` and the `classes`.
     """
     functions = Supervised(Classification(classes))
     unseen = any(split[1].max() == classes for split in splits.values())
@@ -55,6 +57,8 @@ def graph_task(
         sizes={"num_outputs": classes, "edge_labels": relations + 1},
         components={name: {"hops": split[2]} for name, split in splits.items()},
         padding=Padding(_nodes_of_rows, _crop_rows),
+        vocabularies=vocabularies,
+        model_options={"edge_names": vocabularies["edges"], "class_names": vocabularies["classes"]},
         **fields,
     )
 

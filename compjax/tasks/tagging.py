@@ -91,6 +91,7 @@ def tagging_task(
         evaluate=scorer.evaluate,
         summarize=functools.partial(_summarize, groups or {}),
         sizes={"vocab_size": len(words), **scorer.outputs},
+        model_options={"tag_sizes": tuple(len(v) for name, v in tags.items() if name != ARC)},
         padding=Padding(_lengths, crop_axis),
         notes=notes,
         vocabularies={"tokens": words.words} | {name: v.words for name, v in tags.items()},

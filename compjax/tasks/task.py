@@ -114,6 +114,7 @@ class Task:
         ordered_tokens: The input ids that stand for evenly spaced quantities, in their order.
             `analyze` scores and draws their embeddings; by default, those of all ids.
         transcript: How rows and answers read as text, for a task on a user's files.
+        model_options: Like `sizes`, for options that only some of the suitable models have.
 
     Raises:
         InputError: If `train` is missing, or a split is empty, ragged or not finite.
@@ -140,6 +141,7 @@ class Task:
     vocabularies: Mapping[str, Sequence[str]] = dataclasses.field(default_factory=dict)
     ordered_tokens: Sequence[int] = ()
     transcript: Transcript | None = None
+    model_options: Mapping[str, object] = dataclasses.field(default_factory=dict)
 
     def __post_init__(self) -> None:
         require("train" in self.splits, "a task needs a split named 'train'")

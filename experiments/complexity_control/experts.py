@@ -13,7 +13,7 @@ from compjax.models.trees import flatten, unflatten
 from compjax.report import style
 from experiments.complexity_control import sweeps
 from experiments.complexity_control.networks import EXPERTS
-from experiments.evidence import Claim, higher, percent
+from experiments.evidence import Claim, all_of, at_least, by_seed, difference, exceeds, percent
 from experiments.study import Part, Runs, Scale
 
 _MARGIN = 0.05
@@ -47,34 +47,31 @@ def _silenced(params: ArrayTree, expert: int) -> ArrayTree:
     return unflatten(flat | {p: 0 * w for p, w in flat.items() if f"/expert_{expert}/out/" in p})
 
 
-def _claims(table: pd.DataFrame, scale: Scale) -> Iterator[Claim]:
-    arms = {arm: table[table.arm == arm] for arm in sweeps.EXPERT_ARMS}
-    medians = table.groupby("arm")[["ood", "memory"]].median()
-    near_best = (medians >= medians.drop("mixed").max() - _MARGIN).all(axis=1)
-    yield Claim(
-        "Experts: only the mixed arm is within 5 points of the best uniform arm on both scores",
-        "; ".join(
-            f"{arm}: OOD {percent(t.ood)}, recall {percent(t.memory)}" for arm, t in arms.items()
-        ),
-        list(near_best[near_best].index) == ["mixed"],
+def _claims(table: pd.DataFrame) -> Iterator[Claim]:
+    # In the mixed arm experts 0 and 1 start large. In the control they are like the others.
+    harm = [
+        table.memory - table[f"memory_without_{i}"] - (table.id - table[f"id_without_{i}"])
+        for i in range(EXPERTS)
+    ]
+    table = table.assign(
+        routing=sum(table[f"memory_gate_{i}"] - table[f"id_gate_{i}"] for i in (0, 1)),
+        reliance=(harm[0] + harm[1] - harm[2] - harm[3]) / 2,
     )
 
-    # In the mixed arm experts 0 and 1 start large. In the control they are like the others.
-    def routing(t: pd.DataFrame) -> pd.Series:
-        return sum(t[f"memory_gate_{i}"] - t[f"id_gate_{i}"] for i in (0, 1))
+    def pair(column: str, rival: str) -> tuple[pd.Series, pd.Series]:
+        return by_seed(table, column, arm="mixed"), by_seed(table, column, arm=rival)
 
-    def reliance(t: pd.DataFrame) -> pd.Series:
-        harm = [
-            t.memory - t[f"memory_without_{i}"] - (t.id - t[f"id_without_{i}"]) for i in range(4)
-        ]
-        return (harm[0] + harm[1] - harm[2] - harm[3]) / 2
-
-    for claim, effect in [
-        ("the router sends facts, more than sums, to the large experts", routing),
-        ("silencing a large expert, more than a small one, harms facts more than sums", reliance),
+    for claim, column in [
+        ("the router sends facts, more than sums, to the large experts", "routing"),
+        ("silencing a large expert, more than a small one, harms facts more than sums", "reliance"),
     ]:
-        claim = f"Experts: {claim}; the control has all at γ = 0.55"
-        yield higher(claim, effect(arms["mixed"]), effect(arms["between"]))
+        claim = f"Experts of mixed γ, against all at 0.55: {claim}"
+        yield exceeds(claim, *pair(column, "between"), _MARGIN, percent)
+    yield all_of(
+        "Experts of mixed γ recall better than small ones alone, and generalise within 5 points",
+        exceeds("Recall", *pair("memory", "small"), _MARGIN, percent),
+        at_least("OOD accuracy, less theirs", difference(*pair("ood", "small")), -_MARGIN),
+    )
 
 
 def _figures(table: pd.DataFrame) -> dict[str, Figure]:

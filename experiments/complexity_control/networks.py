@@ -1,6 +1,10 @@
-"""A Transformer with routed experts, and its loss. Shape letters: B batch, L length, D width."""
+"""The study's own networks: a Transformer with routed experts, and the authors' U-Net.
+
+Shape letters: B batch, L length, D width.
+"""
 
 import dataclasses
+import math
 from collections.abc import Mapping
 
 import flax.linen as nn
@@ -9,13 +13,18 @@ import jax.numpy as jnp
 from chex import ArrayTree
 
 from compjax.analysis import with_sites
-from compjax.models import Site
+from compjax.models import Site, UNet, from_functions
 from compjax.models.blocks import Attention, FeedForward, View
+from compjax.models.model import Model
 from compjax.models.parts import linear, norm
 from compjax.tasks.task import BoundModel, Context, Task
 
 EXPERTS, CHOSEN = 4, 2
 _BALANCE = 0.01
+# How the authors give each value of a concept: the shape one-hot, the colour as RGB and the size as
+# one number. Zeros fill each to three numbers, and do not count in its layer's fan-in.
+_CODES = (((1, 0, 0), (0, 1, 0)), ((0.9, 0.1, 0.1), (0.1, 0.1, 0.9)), ((2.6, 0, 0), (1.6, 0, 0)))
+_CODE_SIZES = {"concept_0_in": 2, "concept_2_in": 1}
 
 
 class Experts(nn.Module):
@@ -79,3 +88,23 @@ def balanced(task: Task) -> Task:
         return losses + _BALANCE * imbalance(sites)
 
     return dataclasses.replace(task, loss=loss)
+
+
+def authors_unet(width: int, depth: int, gamma: float) -> Model:
+    """A `UNet` with the authors' codes, whose weights and biases are uniform on ±fan_in ** -γ."""
+    unet = UNet(width, depth)
+
+    def coded(x: Mapping[str, jax.Array]) -> dict[str, jax.Array]:
+        return {**x, "concepts": jnp.einsum("bkv,kvd->bkd", x["concepts"], jnp.array(_CODES))}
+
+    def init(key: jax.Array, x: Mapping[str, jax.Array]) -> ArrayTree:
+        params = unet.init(key, coded(x))["params"]
+        for i, (name, layer) in enumerate(params.items()):
+            if "kernel" in layer:
+                bound = _CODE_SIZES.get(name, math.prod(layer["kernel"].shape[:-1])) ** -gamma
+                keys = jax.random.split(jax.random.fold_in(key, i))
+                for own, (kind, w) in zip(keys, layer.items(), strict=True):
+                    layer[kind] = jax.random.uniform(own, w.shape, w.dtype, -bound, bound)
+        return params
+
+    return from_functions(init, lambda params, x: unet.apply({"params": params}, coded(x)))

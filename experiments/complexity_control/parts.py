@@ -15,7 +15,7 @@ from experiments.complexity_control import (
 PARTS = {
     "phases": phases.PART,
     **solutions.PARTS,
-    "mechanisms": mechanisms.PART,
+    **mechanisms.PARTS,
     **transfer.PARTS,
     "penalties": penalties.PART,
     "forecast": forecast.PART,

@@ -10,7 +10,7 @@ import compjax
 from compjax import analysis
 from experiments.complexity_control import sweeps
 from experiments.drawing import draw_against
-from experiments.evidence import Claim, higher, number, percent
+from experiments.evidence import Claim, beats, by_seed
 from experiments.study import Part, Runs, Scale
 
 _ARMS = {
@@ -41,29 +41,24 @@ def _arm(run: compjax.Run) -> pd.DataFrame:
     )
 
 
-def _claims(table: pd.DataFrame, scale: Scale) -> Iterator[Claim]:
+def _claims(table: pd.DataFrame) -> Iterator[Claim]:
     for name, claim in [
-        ("spread_query", "forbidding condensation in the first queries lowers OOD accuracy"),
-        ("spread_blocks", "forbidding condensation in all block matrices lowers OOD accuracy"),
-        ("squeeze_blocks", "forcing a low stable rank at γ = 0.5 raises OOD accuracy"),
+        ("spread_query", "Forbidding condensation in the first queries lowers OOD accuracy"),
+        ("spread_blocks", "Forbidding condensation in all block matrices lowers OOD accuracy"),
+        ("squeeze_blocks", "Forcing a low stable rank at γ = 0.5 raises OOD accuracy"),
     ]:
         arm, squeezes = table[table.arm == name], name == "squeeze_blocks"
         # The strongest penalty that spares ID accuracy; OOD has no say.
         spared = arm.groupby("penalty").id_accuracy.median().drop(0).ge(0.9)
         strength = spared[spared].index.max() if spared.any() else spared.index.min()
-        treated, control = arm[arm.penalty == strength], arm[arm.penalty == 0]
-        scores = treated.ood_accuracy, control.ood_accuracy
-        found = higher(f"Penalties: {claim}", *(scores if squeezes else scores[::-1]))
-        checks = (
-            f"at μ = {strength:g}, ID {percent(treated.id_accuracy)}, stable rank over its start "
-            f"{number(treated.rank_ratio)} and condensation {number(treated.condensation)}; "
-            f"at μ = 0, {number(control.rank_ratio)} and {number(control.condensation)}"
-        )
-        order = "with it, and without" if squeezes else "without it, and with"
-        # A penalty that has not done its job tests nothing.
-        took = (treated.rank_ratio.median() < 0.5) == squeezes and spared.any()
-        yield Claim(
-            found.claim, f"{order}: {found.measured}; {checks}", found.holds if took else None
+        high, low = (strength, 0) if squeezes else (0, strength)
+        scores = (by_seed(arm, "ood_accuracy", penalty=penalty) for penalty in (high, low))
+        ratio = by_seed(arm, "rank_ratio", penalty=strength).median()
+        yield (
+            beats(claim, next(scores), next(scores))
+            .noting(f"at μ = {strength:g} the stable rank ends at {ratio:.2f} of its start")
+            .given((ratio < 0.5) == squeezes, "the penalty did not do its job")
+            .given(spared.any(), "every penalty spoilt ID accuracy")
         )
 
 

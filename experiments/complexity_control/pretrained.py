@@ -16,7 +16,7 @@ from compjax.models.language import GPT2
 from compjax.pretrained import load
 from compjax.pretrained.files import Files
 from compjax.report import style
-from experiments.evidence import Claim, number
+from experiments.evidence import Claim, exceeds
 from experiments.study import Part, Scale, no_sweeps
 
 _MODELS = ("distilbert/distilgpt2", "openai-community/gpt2")
@@ -60,26 +60,17 @@ def _work(scale: Scale, out: Path) -> pd.DataFrame:
     return pd.DataFrame(rows)
 
 
-def _claims(table: pd.DataFrame, scale: Scale) -> Iterator[Claim]:
+def _claims(table: pd.DataFrame) -> Iterator[Claim]:
     for model, own in table.groupby("model", sort=False):
-        controls = own[["stable_rank_random", "stable_rank_shuffled"]]
-        lower = own.stable_rank < controls.min(axis=1)
-        yield Claim(
-            f"Pretrained, {model}: every block matrix has a lower stable rank than at random, and "
-            "than its entries shuffled",
-            f"{lower.sum()} of {len(own)}; over random "
-            f"{number(own.stable_rank / own.stable_rank_random)}, shuffled "
-            f"{number(own.stable_rank_shuffled / own.stable_rank_random)}",
-            bool(lower.all()),
-        )
-        controls = own[["condensation_random", "condensation_shuffled"]]
-        higher = own.condensation > controls.max(axis=1)
-        yield Claim(
-            f"Pretrained, {model}: and is more condensed than either",
-            f"{higher.sum()} of {len(own)}; {number(own.condensation)}, and the controls at most "
-            f"{controls.max(axis=None):.3f}",
-            bool(higher.all()),
-        )
+        # There is one such model, so its blocks are the units.
+        blocks = own.set_index("layer").rename_axis("block")
+        ranks = blocks.filter(like="stable_rank").div(blocks.stable_rank_random, axis=0)
+        ranks = ranks.groupby("block").mean()
+        claim = f"{model} has lower stable ranks than its entries shuffled, as shares of random"
+        yield exceeds(claim, ranks.stable_rank_shuffled, ranks.stable_rank, 0.1)
+        means = blocks.filter(like="condensation").groupby("block").mean()
+        claim = f"{model} is more condensed than its entries shuffled"
+        yield exceeds(claim, means.condensation, means.condensation_shuffled, 0.05)
 
 
 def _figures(table: pd.DataFrame) -> dict[str, Figure]:

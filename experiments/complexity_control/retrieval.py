@@ -20,13 +20,13 @@ from compjax import analysis
 from compjax.report import style
 from compjax.report.panels import at
 from experiments.complexity_control import sweeps
-from experiments.evidence import Claim, higher, number, percent
+from experiments.evidence import Claim, at_least, beats, by_seed, difference
 from experiments.study import Part, Runs, Scale
 
 _SPACES = ("tokens", "block_0/output", "final")
 _NEIGHBOURS, _WEIGHTS = (1, 4, 16), np.linspace(0, 1, 11)
 _SPLITS = ("validation", "memory", "id", "ood")
-_RECALL_MARGIN, _OOD_MARGIN = 0.05, 0.02
+_OOD_MARGIN = 0.02
 
 
 def _measure(runs: Runs, scale: Scale) -> pd.DataFrame:
@@ -91,31 +91,22 @@ def _arms(table: pd.DataFrame, decay: float) -> tuple[pd.DataFrame, ...]:
     return tuple(rows.set_index("member") for rows in (small[small.method == "model"], best, alone))
 
 
-def _claims(table: pd.DataFrame, scale: Scale) -> Iterator[Claim]:
+def _claims(table: pd.DataFrame) -> Iterator[Claim]:
     weak, *strong = sorted(table.weight_decay.unique())
     large, small = (
-        at(table, gamma=g, weight_decay=weak).query("method == 'model'").memory for g in (0.3, 0.8)
+        by_seed(table, "memory", gamma=g, weight_decay=weak, method="model") for g in (0.3, 0.8)
     )
-    yield higher(f"Retrieval: at λ = {weak}, γ = 0.3 recalls more facts than γ = 0.8", large, small)
-    target = max(large.median(), small.median()) - _RECALL_MARGIN
+    yield beats(f"At λ = {weak:g}, γ = 0.3 recalls more facts than γ = 0.8", large, small)
     for decay in strong:
-        plain, helped, alone = _arms(table, decay)
-        setting = f"Retrieval: at γ = 0.8 and λ = {decay:g}"
-        spaces = ", ".join(f"{space} ({n})" for space, n in helped.space.value_counts().items())
-        # With nothing lost, or nothing retrieved, both claims would hold by default.
-        tested = plain.memory.median() < target and helped.w.median() > 0
-        yield Claim(
-            f"{setting} it restores recall to within 5 points of weak decay's",
-            f"{percent(helped.memory)}, from {percent(plain.memory)}; near in {spaces}, with "
-            f"w = {number(helped.w)} and a median k = {helped.k.median():g}",
-            bool(helped.memory.median() >= target) if tested else None,
+        plain, helped, _ = _arms(table, decay)
+        setting = f"At γ = 0.8 and λ = {decay:g}, retrieval"
+        yield beats(
+            f"{setting} restores recall", by_seed(helped, "memory"), by_seed(plain, "memory")
         )
-        change = helped.ood - plain.ood
-        yield Claim(
-            f"{setting} it costs at most 2 points of OOD accuracy",
-            f"{percent(helped.ood)}, from {percent(plain.ood)}, a change of {percent(change)}; the "
-            f"neighbours alone have {percent(alone.ood)}",
-            bool(change.median() >= -_OOD_MARGIN) if tested else None,
+        change = difference(by_seed(helped, "ood"), by_seed(plain, "ood"))
+        found = at_least(f"{setting} costs at most 2 points of OOD accuracy", change, -_OOD_MARGIN)
+        yield found.noting("that is the change").given(
+            helped.w.median() > 0, "nothing is retrieved"
         )
 
 

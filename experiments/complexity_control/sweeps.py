@@ -1,22 +1,22 @@
 """The study's configs. Within a comparison, members differ only along the grid.
 
-Rates and step counts were chosen on training and in-distribution accuracy. The ladder's grid was
-picked, on other seeds, to hold all three phases.
+Rates and step counts were chosen on training and in-distribution accuracy.
 """
 
 import math
 from pathlib import Path
 
+import pandas as pd
 from ml_collections import ConfigDict
 
+from compjax.models.model import Model
 from compjax.tasks import Task
-from experiments.complexity_control.networks import ExpertTransformer, balanced
+from experiments.complexity_control.networks import ExpertTransformer, authors_unet, balanced
 from experiments.edge_transformer import stand_ins
-from experiments.study import LEAN, Changes, Scale, Sweep, configure, task_of
+from experiments.study import LEAN, Changes, Scale, Sweep, configure, seeds, task_of, with_problem
 
 Sweeps = dict[str, Sweep]
 
-FRESH = "_fresh_seeds"
 QUERY, BLOCKS = "block_0/attention/query/kernel", "block_*"
 # The γ of experts 0 and 1, and of experts 2 and 3.
 EXPERT_ARMS = {
@@ -33,8 +33,20 @@ _TINY_ANCHOR |= {"execution.devices": 1, "execution.chunk": 2}
 _TINY_MODEL = {"model.width": 8, "model.depth": 1, "model.heads": 1}
 
 
-def _seeds(scale: Scale, count: int, first: int = 0) -> Changes:
-    return {"grid.seed": tuple(range(first, first + (2 if scale == "smoke" else count)))}
+# The authors' two-layer model with one head, at a sixth of its width. The decay shrinks its
+# weights over the run as much as theirs does.
+_MODEL_S = {
+    "model.width": 64,
+    "model.heads": 1,
+    "model.head_size": 32,
+    "model.mlp_width": 192,
+    "model.norm": "post",
+    "model.activation": "relu",
+    "model.bias": False,
+    "model.bias_init": "uniform",
+}
+_LONGER = {"train.steps": 3000, "grid.weight_decay": 0.03, "eval.every": 3000}
+_MANY_ROWS = 64_000
 
 
 def _anchor(scale: Scale, *changes: Changes, paper: str = "anchor_paper_s") -> ConfigDict:
@@ -43,23 +55,40 @@ def _anchor(scale: Scale, *changes: Changes, paper: str = "anchor_paper_s") -> C
     return configure(paper if scale == "paper" else "anchor", LEAN, *changes, tiny)
 
 
+def departure(table: pd.DataFrame) -> str | None:
+    """How an anchor task left the authors' protocol, from the table's column `rows`."""
+    rows = int(table.rows.max())
+    return f"it has {rows:,} training rows of five tokens" if rows < 100_000 else None
+
+
 def phases(scale: Scale, out: Path) -> Sweeps:
     """The full diagram, with the stable ranks monitored."""
-    grid: Changes = {"monitor.measures": ("stable_rank", "norm")} | _seeds(scale, 5)
+    grid: Changes = {"monitor.measures": ("stable_rank",)} | seeds(scale, 8)
     if scale == "cpu":
         grid["grid.gamma"] = (0.3, 0.4, 0.45, 0.5, 0.55, 0.6, 0.7, 0.8)
-        grid |= {"grid.weight_decay": (0.0, 0.01, 0.1, 1.0), "eval.every": 25, "eval.rows": 256}
+        grid |= {"grid.weight_decay": (0.01, 0.1, 1.0), "eval.every": 50, "eval.rows": 256}
     return {"phases": Sweep(_anchor(scale, grid, paper="anchor_paper_g"))}
 
 
-def solutions(scale: Scale, out: Path) -> Sweeps:
-    """(3, 4) has a false offset, and (4, 3) is held out."""
-    grid = {"grid.gamma": (0.3, 0.4, 0.5, 0.65, 0.8), "grid.weight_decay": 0.01}
-    return {
-        "solutions": Sweep(
-            _anchor(scale, grid, _seeds(scale, 8), {"task.variant": "non_inferential"})
-        )
-    }
+def authors(scale: Scale, out: Path) -> Sweeps:
+    """The authors' small model with plenty of data, on both variants of the task."""
+    changes: Changes = {"grid.axes.task.variant": ("main", "non_inferential")} | seeds(scale, 10)
+    if scale != "paper":
+        changes |= _MODEL_S | _LONGER | {"task.train_rows": _MANY_ROWS}
+        changes["grid.gamma"] = (0.2, 0.5, 0.8)
+    return {"authors": Sweep(_anchor(scale, changes))}
+
+
+def solution_map(scale: Scale, out: Path) -> Sweeps:
+    """The non-inferential variant over the rows and the rate, in two shapes of model."""
+    grid: Changes = _LONGER | {"task.variant": "non_inferential", "grid.gamma": (0.5, 0.8)}
+    grid |= seeds(scale) | {"grid.learning_rate": (2e-3, 6e-3)}
+    grid["grid.axes.task.train_rows"] = (64,) if scale == "smoke" else (4000, 16_000, _MANY_ROWS)
+    shapes: dict[str, Changes] = {"map_preset": {}, "map_authors": _MODEL_S}
+    # The cell in which the weaker of the claim's two halves is strongest.
+    best = {"grid.axes": {}, "task.train_rows": _MANY_ROWS, "grid.learning_rate": 2e-3}
+    shapes["map_fresh"] = best | seeds(scale, 40, first=10)
+    return {name: Sweep(_anchor(scale, grid, shape)) for name, shape in shapes.items()}
 
 
 def complexity(scale: Scale, out: Path) -> Sweeps:
@@ -81,52 +110,14 @@ def complexity(scale: Scale, out: Path) -> Sweeps:
     if scale == "paper":
         changes |= {"task.train_rows": 90_000, "train.batch_size": 300, "train.steps": 63_000}
         changes |= {"grid.learning_rate": 1e-4, "eval.every": 300}
-    return {"complexity": Sweep(_anchor(scale, changes, _seeds(scale, 6)))}
+    return {"complexity": Sweep(_anchor(scale, changes, seeds(scale, 6)))}
 
 
-def _model_s(width: int, steps: int, rate: float, rows: int = 4000) -> Changes:
-    """The paper's 2-layer single-head model, in its proportions."""
-    return {
-        "model.width": width,
-        "model.heads": 1,
-        "model.head_size": width // 2,
-        "model.mlp_width": 3 * width,
-        "model.norm": "post",
-        "model.activation": "relu",
-        "model.bias": False,
-        "model.bias_init": "uniform",
-        "task.train_rows": rows,
-        "train.steps": steps,
-        "grid.learning_rate": rate,
-    }
-
-
-_PRE = {"model.norm": "pre"}
-_NINE = {"task.length": 9, "task.max_key": 99, "task.modulus": 9, "task.vocab_size": 120}
-# In order of cost: the settings, and how many seeds each has.
-LADDER = {
-    "width_32": (_model_s(32, 3000, 3e-3), 6),
-    "width_64": (_model_s(64, 3000, 2e-3), 6),
-    "width_64_pre_norm": (_model_s(64, 3000, 2e-3) | _PRE, 6),
-    "width_128": (_model_s(128, 3000, 2e-3), 4),
-    "width_128_pre_norm": (_model_s(128, 3000, 2e-3) | _PRE, 4),
-    "width_64_pre_norm_9_tokens": (_model_s(64, 6000, 2e-3, 20_000) | _PRE | _NINE, 4),
-    "width_128_9_tokens": (_model_s(128, 6000, 2e-3, 20_000) | _NINE, 3),
-    "width_256_pre_norm": (_model_s(256, 3000, 1e-3) | _PRE, 3),
-}
-# Where the search found a separation: how many other seeds, enough for a few to end in phase 2.
-_CONFIRMED = {"width_64_pre_norm": 12, "width_128_pre_norm": 6}
-
-
-def mechanisms(scale: Scale, out: Path) -> Sweeps:
-    """Ever larger settings, since the instruments may need one to tell the phases apart."""
-    if scale == "paper":
-        return {"width_400": Sweep(_anchor(scale, _seeds(scale, 8)))}
-    grid = {"grid.gamma": (0.2, 0.5, 0.8), "grid.weight_decay": (0.01, 0.3)}
-    rungs = {name: changes | _seeds(scale, seeds) for name, (changes, seeds) in LADDER.items()}
-    rungs |= {n + FRESH: rungs[n] | _seeds(scale, seeds, 10) for n, seeds in _CONFIRMED.items()}
-    chosen = list(rungs)[: 1 if scale == "smoke" else None]
-    return {name: Sweep(_anchor(scale, rungs[name], grid)) for name in chosen}
+def equal_gamma(scale: Scale, out: Path) -> Sweeps:
+    """Members of one γ that end in different phases: in the diagram, and in the authors' model."""
+    changes: Changes = {"grid.gamma": (0.5, 0.8), "grid.weight_decay": (0.01, 0.3)}
+    sized = {} if scale == "paper" else _MODEL_S | _LONGER
+    return phases(scale, out) | {"few_rows": Sweep(_anchor(scale, sized, changes, seeds(scale, 8)))}
 
 
 def penalties(scale: Scale, out: Path) -> Sweeps:
@@ -139,19 +130,19 @@ def penalties(scale: Scale, out: Path) -> Sweeps:
             "grid.weight_decay": 0.01,
             "grid.scalars.penalty": strengths,
         }
-        return Sweep(_anchor(scale, changes, _seeds(scale, 6)))
+        return Sweep(_anchor(scale, changes, seeds(scale, 8)))
 
     return {
-        "spread_query": sweep("condensation", QUERY, 0.8, (0, 0.1, 1, 10, 100)),
-        "spread_blocks": sweep("condensation", BLOCKS, 0.8, (0, 0.1, 1, 10, 100)),
-        "squeeze_blocks": sweep("stable_rank", BLOCKS, 0.5, (0, 0.01, 0.1, 1, 10)),
+        "spread_query": sweep("condensation", QUERY, 0.8, (0, 1, 100)),
+        "spread_blocks": sweep("condensation", BLOCKS, 0.8, (0, 1, 100)),
+        "squeeze_blocks": sweep("stable_rank", BLOCKS, 0.5, (0, 0.1, 1)),
     }
 
 
 def _memory(scale: Scale, *changes: Changes) -> ConfigDict:
     sized = {"task.train_rows": 6000, "train.steps": 3000} if scale == "cpu" else {}
     facts = {"task.name": "anchor_facts", "eval.predictions": False}
-    return _anchor(scale, sized, _seeds(scale, 6), facts, *changes)
+    return _anchor(scale, sized, seeds(scale, 6), facts, *changes)
 
 
 def experts(scale: Scale, out: Path) -> Sweeps:
@@ -181,8 +172,14 @@ def retrieval(scale: Scale, out: Path) -> Sweeps:
     return {"facts": Sweep(_memory(scale, grid))}
 
 
+def _arms(large: float, small: float) -> Changes:
+    """The paper's two arms, by their γ, and the usual initialisation."""
+    arms = (large, 0.0), (0.5, 0.0), (small, 0.1)
+    return {"grid.points": [{"gamma": gamma, "weight_decay": decay} for gamma, decay in arms]}
+
+
 def _transfer(scale: Scale, steps: int, rate: float, batch: int, *changes: Changes) -> ConfigDict:
-    common: Changes = {"grid.gamma": (0.3, 0.5, 0.8), "grid.weight_decay": (0.0, 0.1)}
+    common: Changes = _arms(0.3, 0.8)
     common |= {"optimizer.clip_norm": 1.0, "optimizer.schedule": "linear", "optimizer.warmup": 0.1}
     common |= {"train.steps": steps, "grid.learning_rate": rate, "train.batch_size": batch}
     common |= {
@@ -192,7 +189,7 @@ def _transfer(scale: Scale, steps: int, rate: float, batch: int, *changes: Chang
         "train.buckets": 3,
     }
     tiny = _TINY | {"train.buckets": 1} if scale == "smoke" else {}
-    return configure(None, common, LEAN, _seeds(scale, 3), *changes, tiny)
+    return configure(None, common, LEAN, seeds(scale), *changes, tiny)
 
 
 def _decoder(width: int, depth: int, heads: int) -> Changes:
@@ -202,11 +199,7 @@ def _decoder(width: int, depth: int, heads: int) -> Changes:
 
 def _gpt2(*changes: Changes) -> Sweep:
     """GPT-2 small from scratch, at a constant rate. The paper gives no number of steps."""
-    published = {
-        "grid.gamma": (0.3, 0.5, 0.7),
-        "optimizer.schedule": "constant",
-        "optimizer.warmup": 0.0,
-    }
+    published = _arms(0.3, 0.7) | {"optimizer.schedule": "constant", "optimizer.warmup": 0.0}
     model = _decoder(768, 12, 12) | {"model.mlp_width": 4 * 768}
     return Sweep(_transfer("paper", 50_000, 5e-5, 140, published, model, *changes))
 
@@ -237,7 +230,7 @@ def cogs(scale: Scale, out: Path) -> Sweeps:
         "model.width": 32,
     }
     # At γ = 0.3 this model does not fit its training set.
-    changes |= {"grid.gamma": (0.4, 0.5, 0.8), "eval.predictions": False}
+    changes |= _arms(0.4, 0.8) | {"eval.predictions": False}
     if scale == "smoke":
         changes |= _TINY_MODEL | {"task.data": stand_ins.write_cogs(out / "stand_ins")}
     return {"cogs": Sweep(_transfer(scale, 3000, 3e-3, 32, changes))}
@@ -253,29 +246,24 @@ def addition(scale: Scale, out: Path) -> Sweeps:
     task = {"task.name": "sums", "task.digits": digits, "task.decode": False}
     task |= {"task.train_rows": train_rows, "task.test_rows": test_rows}
     rate, model = 1e-3 / math.sqrt(width / 64), _decoder(width, 2, 1)
-    return {"addition": Sweep(_transfer(scale, steps, rate, 64, _seeds(scale, 4), task, model))}
+    return {"addition": Sweep(_transfer(scale, steps, rate, 64, task, model))}
 
 
 def diffusion(scale: Scale, out: Path) -> Sweeps:
-    """Both splits; the easier one only at the two ends of γ."""
-    sized: Changes = {}
+    """The authors' split, sampler and initialisation, without decay. They do not give their γ."""
+    changes: Changes = {"task.sampler": "ddpm", "grid.gamma": None, "grid.weight_decay": 0.0}
+    changes |= {"task.samples": 16, "train.steps": 8000, "eval.every": 8000}
     if scale == "paper":
-        sized = {
-            "task.size": 64,
-            "task.rows_per_cell": 280,
-            "task.samples": 64,
-            "task.sampler": "ddpm",
-        }
-        sized |= {"model.width": 256, "grid.learning_rate": 1e-4, "optimizer.warmup": 0.0}
-        sized |= {"train.steps": 300 * 5000 // 64, "train.batch_size": 64, "eval.every": 5000}
+        changes |= {"task.size": 64, "task.rows_per_cell": 280, "task.samples": 64}
+        changes |= {"model.width": 256, "grid.learning_rate": 1e-4, "optimizer.warmup": 0.0}
+        changes |= {"train.steps": 300 * 5000 // 64, "train.batch_size": 64}
     if scale == "smoke":
-        sized = _TINY | {"task.size": 8, "task.rows_per_cell": 4, "task.samples": 2}
-        sized |= {"model.width": 4, "model.depth": 1}
-    grids: dict[str, Changes] = {
-        "hard": {"grid.gamma": (0.3, 0.5, 0.8), "grid.weight_decay": (0.0, 0.1)},
-        "easy": {"task.split": "easy"},
-    }
-    return {
-        f"diffusion_{name}": Sweep(configure("concepts", LEAN, _seeds(scale, 3), grid, sized))
-        for name, grid in grids.items()
-    }
+        changes |= _TINY | {"task.size": 8, "task.rows_per_cell": 4, "task.samples": 2}
+        changes |= {"model.width": 4, "model.depth": 1, "task.sampler": "ddim"}
+    changes["grid.axes"] = {"problem.gamma": (0.3, 0.8)}
+    config = with_problem(configure("concepts", LEAN, seeds(scale, 10), changes), gamma=0.5)
+
+    def model(config: ConfigDict, task: Task) -> Model:
+        return authors_unet(config.model.width or 16, config.model.depth or 2, config.problem.gamma)
+
+    return {"diffusion": Sweep(config, model=model)}

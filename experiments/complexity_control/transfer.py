@@ -9,75 +9,50 @@ from einops import rearrange
 from matplotlib.figure import Figure
 
 import compjax
-from compjax.report.diagram import diagram_figure
-from compjax.report.panels import at, split_panels
 from compjax.tasks.concepts import CONCEPTS
 from experiments.complexity_control import sweeps
-from experiments.evidence import Claim, higher
-from experiments.study import Part, Runs, Scale
+from experiments.evidence import Claim, beats, by_seed
+from experiments.study import Part, Runs
 
-_SHOWN, _LEAST_GAP, _FITTED = 4, 0.05, 0.9
+_SHOWN, _FITTED = 4, 0.9
 # By run: its name in a claim, its score, and the in-distribution score that controls for fit.
 _SCORES = {
-    "scan": ("SCAN, turn left", "test_accuracy", "validation_accuracy"),
+    "scan": ("SCAN with turn left held out", "test_accuracy", "validation_accuracy"),
     "cogs": ("COGS", "gen_accuracy", "dev_accuracy"),
     "addition": ("Addition", "ood_accuracy", "id_accuracy"),
-    "diffusion_hard": ("Diffusion, hard split", "ood_accuracy", "id_accuracy"),
-    "diffusion_easy": ("Diffusion, easy split", "ood_accuracy", "id_accuracy"),
+    "diffusion": ("Diffusion", "ood_accuracy", "id_accuracy"),
 }
 
 
-def _claims(runs: Runs, scale: Scale) -> Iterator[Claim]:
-    for name, run in runs.items():
-        title, score, fit = _SCORES[name]
-        for panel in split_panels(run.manifest):
-            setting = ", ".join(filter(None, [title, panel.title]))
-            for claim, better, worse in _contrasts(panel.of(run.results)):
-                found = higher(f"{setting}: {claim}", better[score], worse[score])
-                fits = better[fit].median(), worse[fit].median()
-                gap = better[score].fillna(0).median() - worse[score].fillna(0).median()
-                holds = bool(found.holds and gap >= _LEAST_GAP)
-                # Beating a model that fails in distribution says nothing of generalization.
-                yield Claim(
-                    found.claim,
-                    f"{found.measured}; in distribution {fits[0]:.1%} and {fits[1]:.1%}",
-                    holds if min(fits) >= _FITTED else None,
-                )
-
-
-def _contrasts(results: pd.DataFrame) -> Iterator[tuple[str, pd.DataFrame, pd.DataFrame]]:
-    """The paper's two arms, then each knob alone against the usual γ = 0.5."""
-    large, small = results.gamma.min(), results.gamma.max()
-    weak, strong = results.weight_decay.min(), results.weight_decay.max()
-    pairs = [
-        ((small, strong), (large, weak)),
-        ((small, weak), (0.5, weak)),
-        ((0.5, strong), (0.5, weak)),
-    ]
-    for pair in pairs:
-        better, worse = (at(results, gamma=gamma, weight_decay=decay) for gamma, decay in pair)
-        if len(better) and len(worse):
+def _claims(table: pd.DataFrame) -> Iterator[Claim]:
+    name = table.run.iloc[0]
+    title, score, fit = _SCORES[name]
+    table = table.assign(gamma=table.get("problem.gamma", table.gamma))
+    sizes = table.groupby("task.train_rows") if "task.train_rows" in table else [(0, table)]
+    for size, rows in sizes:
+        *rivals, small = sorted(rows.gamma.unique())
+        for rival in rivals:
+            decay = rows.weight_decay[rows.gamma == small].max()
+            claim = f"{title}{f', {size:,} rows' * bool(size)}: γ = {small:g}"
+            claim += f"{f' with λ = {decay:g}' * bool(decay)} beats γ = {rival:g} without decay"
+            fits = [by_seed(rows, fit, gamma=gamma).mean() for gamma in (small, rival)]
             yield (
-                " beats ".join(f"γ = {gamma:g}, λ = {decay:g}" for gamma, decay in pair),
-                better,
-                worse,
+                beats(claim, by_seed(rows, score, gamma=small), by_seed(rows, score, gamma=rival))
+                .noting("in distribution {:.1%} and {:.1%}".format(*fits))
+                # Beating a model that fails in distribution says nothing of generalization.
+                .given(min(fits) >= _FITTED, "one has not fitted")
+                .departing("the model tags words" if "gen_token_accuracy" in rows else None)
             )
 
 
-def _figures(runs: Runs) -> dict[str, Figure]:
-    figures = {
-        n: diagram_figure(r.results, split_panels(r.manifest), _SCORES[n][1])
-        for n, r in runs.items()
-    }
-    if "diffusion_hard" in runs:
-        figures["diffusion_samples"] = _samples(runs["diffusion_hard"])
-    return figures
+def _pictures(runs: Runs) -> dict[str, Figure]:
+    return {"diffusion_samples": _samples(runs["diffusion"])}
 
 
 def _samples(run: compjax.Run) -> Figure:
     """For each γ, the first samples of every class from the member with the median OOD score."""
     results = run.results[run.results.status == "ok"]
-    cells = at(results, weight_decay=results.weight_decay.max()).groupby("gamma")
+    cells = results.groupby("problem.gamma")
     figure = Figure((9.5, 1.15 * len(cells) + 1.2), layout="constrained")
     axes = figure.subplots(len(cells), 8, squeeze=False)
     for row, (gamma, rows) in zip(axes, cells, strict=True):
@@ -113,8 +88,8 @@ def _by_class(run: compjax.Run, member: int, split: str) -> Iterator[tuple[str, 
 
 
 PARTS = {
-    "scan": Part(sweeps.scan, _claims, _figures),
-    "cogs": Part(sweeps.cogs, _claims, _figures),
-    "addition": Part(sweeps.addition, _claims, _figures),
-    "diffusion": Part(sweeps.diffusion, _claims, _figures),
+    "scan": Part(sweeps.scan, _claims),
+    "cogs": Part(sweeps.cogs, _claims),
+    "addition": Part(sweeps.addition, _claims),
+    "diffusion": Part(sweeps.diffusion, _claims, pictures=_pictures),
 }

@@ -8,7 +8,7 @@ from compjax.instruments.pivots.files import read_pivots
 from compjax.instruments.pivots.section import pivots_figure
 from compjax.report import style
 from compjax.tasks.cases import LEXICAL, STRUCTURAL
-from experiments.edge_transformer.sweeps import ABLATIONS, TAGGERS
+from experiments.edge_transformer.sweeps import ABLATIONS
 from experiments.study import Runs
 
 NAMES = {
@@ -22,18 +22,21 @@ NAMES = {
 }
 
 
-def graph_models(runs: Runs) -> dict[str, pd.DataFrame]:
+def graph_models(table: pd.DataFrame) -> dict[str, pd.DataFrame]:
     """The CLUTRR results of each of `NAMES`."""
-    models = dict(list(runs["clutrr"].results.groupby("model.name")))
-    models |= dict(list(runs["clutrr_ablations"].results.groupby("model.attention")))
-    models["relation_updating"] = runs["clutrr_updating"].results
-    models["untied"] = runs["clutrr_untied"].results
-    return {name: models[name] for name in NAMES}
+    models = table["model.name"].fillna(table["model.attention"]).fillna(table.run)
+    return {name: table[models == name] for name in NAMES}
 
 
-def clutrr(runs: Runs) -> dict[str, Figure]:
-    """Accuracy against chain length, and the first Edge Transformer's pivots."""
-    models, figure = graph_models(runs), Figure(figsize=(9, 5.2), layout="constrained")
+def pivots(runs: Runs) -> dict[str, Figure]:
+    """The first Edge Transformer's pivots."""
+    found = read_pivots(runs["clutrr"].path)
+    return {"clutrr_pivots": pivots_figure(found)} if found else {}
+
+
+def clutrr(table: pd.DataFrame) -> dict[str, Figure]:
+    """Accuracy against chain length."""
+    models, figure = graph_models(table), Figure(figsize=(9, 5.2), layout="constrained")
     panels = {
         "Baselines": ("edge", "relation_updating", "relation"),
         "Ablations": ("edge", *ABLATIONS, "untied"),
@@ -44,22 +47,21 @@ def clutrr(runs: Runs) -> dict[str, Figure]:
         ax.set_title(f"{title}: median and range over seeds")
         ax.legend(loc="upper center", bbox_to_anchor=(0.5, -0.16), reverse=True)
         ax.label_outer()
-    pivots = read_pivots(runs["clutrr"].path)
-    return {"clutrr_lengths": figure} | ({"clutrr_pivots": pivots_figure(pivots)} if pivots else {})
+    return {"clutrr_lengths": figure}
 
 
-def cogs(runs: Runs) -> dict[str, Figure]:
-    """Each seed's accuracy on each case, with the structural cases apart."""
-    results = runs["cogs"].results
+def cases(name: str, results: pd.DataFrame) -> dict[str, Figure]:
+    """Each seed's accuracy on each case of COGS, with the structural cases apart."""
+    models = results.groupby(results.get("model.name", results.run), sort=False).groups
     scores = results.filter(like="gen_accuracy_").rename(columns=lambda c: c.split("_", 2)[2])
     cases = scores.columns.drop(["lexical", "structural"], errors="ignore")
     kinds = {"lexical": cases.intersection(LEXICAL), "structural": cases.intersection(STRUCTURAL)}
     figure = Figure(figsize=(8.5, 0.32 * len(cases) + 1.8), layout="constrained")
     axes = figure.subplots(2, sharex=True, height_ratios=[len(names) for names in kinds.values()])
     for ax, (kind, names) in zip(axes, kinds.items(), strict=True):
-        for i, model in enumerate(TAGGERS):
-            values = scores.loc[results["model.name"] == model, names].melt()
-            heights = names.get_indexer(values.variable) + 0.24 * (i - 1)
+        for i, (model, rows) in enumerate(models.items()):
+            values = scores.loc[rows, names].melt()
+            heights = names.get_indexer(values.variable) + 0.24 * (i - (len(models) - 1) / 2)
             color, marker = style.SEQUENTIAL(1 - 0.42 * i), style.MARKERS[i]
             ax.scatter(values.value, heights, 22, color=color, marker=marker, label=model)
         ax.set_yticks(range(len(names)), names)
@@ -69,5 +71,6 @@ def cogs(runs: Runs) -> dict[str, Figure]:
         ax.grid(axis="y", color="#e6e6e6", lw=0.6)
         ax.set_axisbelow(True)
     axes[1].set_xlabel("accuracy of each seed")
-    figure.legend(*axes[0].get_legend_handles_labels(), loc="outside upper center", ncols=3)
-    return {"cogs_cases": figure}
+    if len(models) > 1:
+        figure.legend(*axes[0].get_legend_handles_labels(), loc="outside upper center", ncols=3)
+    return {name: figure}

@@ -1,4 +1,8 @@
-"""The three aspects of the binding problem (arXiv 2012.05208), each as one comparison."""
+"""The three aspects of the binding problem (arXiv 2012.05208), each as one comparison.
+
+Summed features, outer products on withheld pairs and random groups all fail by construction. They
+are drawn, and carry no verdict.
+"""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -11,7 +15,7 @@ from sklearn.metrics import adjusted_rand_score
 
 from compjax.report import style
 from experiments.drawing import draw_against
-from experiments.evidence import Claim, higher, number, percent
+from experiments.evidence import Claim, beats, by_seed
 from experiments.exposure.configs import problem_config
 from experiments.exposure.scenes import MOST, VALUES, matched_reader, scene_task, scenes
 from experiments.study import Part, Runs, Scale, Sweep
@@ -39,7 +43,7 @@ def _sweeps(scale: Scale, out: Path) -> dict[str, Sweep]:
             problem_config(
                 scale,
                 {"code": "slots"},
-                training | {"grid.seed": (0, 1, 2, 3), "grid.axes": {"problem.code": codes}},
+                training | {"grid.seed": (0, 1, 2, 3, 4), "grid.axes": {"problem.code": codes}},
             ),
             scene_task(held_out, rows),
             lambda config, task: matched_reader(config.problem.code, width),
@@ -69,7 +73,8 @@ def _measure(runs: Runs, scale: Scale) -> pd.DataFrame:
                 rows.append(
                     {"test": "segregation", "seed": seed, "noise": noise, "how": how} | scores
                 )
-    return pd.concat([*tables, pd.DataFrame(rows)])
+    kept = ["test", "code", "seed", "id_accuracy", "ood_accuracy"]
+    return pd.concat([*(table[kept] for table in tables), pd.DataFrame(rows)])
 
 
 def segregate(
@@ -92,46 +97,15 @@ def segregate(
     return np.eye(MOST)[groups].T @ tokens, adjusted_rand_score(truth, groups)
 
 
-def _claims(table: pd.DataFrame, scale: Scale) -> Iterator[Claim]:
-    def of(test: str, code: str, split: str = "ood") -> pd.Series:
-        return table[(table.test == test) & (table.code == code)][f"{split}_accuracy"]
-
-    features, others = of("swaps", "features"), [of("swaps", c) for c in _CODES["swaps"][1:]]
-    yield Claim(
-        "Binding, representation: summed features get at most half of swapped scenes; products and "
-        "slots get nearly all",
-        f"{percent(features)}, {percent(others[0])} and {percent(others[1])}; on any scene the sum "
-        f"gets {percent(of('swaps', 'features', 'id'))}, where guessing an object gets 36.1%",
-        bool(features.max() <= 0.5 and min(scores.median() for scores in others) >= 0.95),
-    )
-    grouped = table[table.test == "segregation"].set_index(["how", "noise"]).sort_index()
-    curve = grouped.loc["k-means"].groupby("noise")
-    yield Claim(
-        "Binding, segregation: answers fail as noise spoils the grouping",
-        "; ".join(
-            f"{name}: ARI {number(rows.ari)}, accuracy {percent(rows.id_accuracy)}"
-            for name, rows in (
-                *(
-                    (f"k-means at σ = {n:g}", curve.get_group(n))
-                    for n in (_NOISES[0], *_NOISES[2::3])
-                ),
-                *(
-                    (how, grouped.loc[how].groupby("seed").mean(numeric_only=True))
-                    for how in _GROUPINGS[::2]
-                ),
-            )
-        ),
-        bool((curve[["ari", "id_accuracy"]].median().diff().dropna() < 0).all(axis=None)),
-    )
-    for test, words in (("pairs", "withheld pairs"), ("count", "a fourth object")):
-        for code in _CODES[test][:2]:
-            found = higher(
-                f"Binding, composition: on {words}, slots beat {code.replace('_', ' ')}",
-                of(test, "slots"),
-                of(test, code),
-            )
-            seen = f"; the latter in distribution {percent(of(test, code, 'id'))}"
-            yield found._replace(measured=found.measured + seen)
+def _claims(table: pd.DataFrame) -> Iterator[Claim]:
+    for test, words, code in [
+        ("pairs", "withheld pairs", "mixed_slots"),
+        ("count", "a fourth object", "mixed_slots"),
+        ("count", "a fourth object", "products"),
+    ]:
+        claim = f"On {words}, slots that keep colour and shape apart beat {code.replace('_', ' ')}"
+        slots, other = (by_seed(table, "ood_accuracy", test=test, code=c) for c in ("slots", code))
+        yield beats(claim, slots, other)
 
 
 def _figures(table: pd.DataFrame) -> dict[str, Figure]:

@@ -2,9 +2,7 @@
 
 from ml_collections import ConfigDict
 
-from compjax.presets.defaults import as_config
-from compjax.presets.fields import to_fields
-from experiments.study import LEAN, Changes, Scale, configure
+from experiments.study import LEAN, Changes, Scale, configure, with_problem
 
 COSINE = {"optimizer.schedule": "cosine", "optimizer.warmup": 0.05, "optimizer.clip_norm": 1.0}
 _SMOKE = {"train.steps": 4, "train.batch_size": 8, "eval.every": 4, "grid.seed": (0, 1)}
@@ -19,5 +17,4 @@ def problem_config(
     scale: Scale, problem: Changes, *changes: Changes, preset: str | None = None
 ) -> ConfigDict:
     """With a section `problem`, which the part's own task reads."""
-    config = part_config(scale, *changes, preset=preset)
-    return as_config(to_fields(config) | {"problem": dict(problem)})
+    return with_problem(part_config(scale, *changes, preset=preset), **problem)

@@ -13,7 +13,7 @@ from compjax.exposure import split_with_exposures
 from compjax.tasks import Task
 from compjax.tasks.parts import with_parts
 from experiments.drawing import draw_against
-from experiments.evidence import Claim, higher, percent
+from experiments.evidence import Claim, all_of, at_least, at_most, beats, by_seed, mean
 from experiments.exposure.configs import problem_config
 from experiments.study import Part, Runs, Scale, Sweep, task_of
 
@@ -62,7 +62,7 @@ def dosed_task(config: ConfigDict) -> Task:
 def _sweeps(scale: Scale, out: Path) -> dict[str, Sweep]:
     doses = (0, _FEW) if scale == "smoke" else DOSES
     grid = {"grid.gamma": tuple(_SETTINGS), "grid.weight_decay": 0.01, "grid.axes": {_DOSE: doses}}
-    grid |= {"grid.seed": tuple(range(6)), "eval.rows": 128}
+    grid |= {"grid.seed": tuple(range(8)), "eval.every": 10**9}
     tiny = {"model.width": 8, "model.depth": 1} | {
         f"task.{s}_rows": 64 for s in ("train", "id", "ood")
     }
@@ -87,25 +87,27 @@ def _measure(runs: Runs, scale: Scale) -> pd.DataFrame:
         shown = train.key[(train[list(_PAIR)] == pd.Series(_PAIR)).all(axis=1)]
         right = run.predictions(member, "ood").accuracy
         table.loc[member, "new_keys_accuracy"] = right[~test.key.isin(shown)].mean()
-    return table
+    return table.filter(regex="^(seed|gamma|exposures|(id|mirror|new_keys|ood)_accuracy)$")
 
 
-def _claims(table: pd.DataFrame, scale: Scale) -> Iterator[Claim]:
-    for gamma, name in _SETTINGS.items():
-        rows = table[table.gamma == gamma].set_index("exposures")
-        scores = rows.ood_accuracy.groupby("exposures")
-        yield Claim(
-            f"Dose, {name}: {_FEW} exposures switch the pair on (at least {_ON:.0%})",
-            "; ".join(f"{dose}: {percent(values)}" for dose, values in scores),
-            bool(scores.median()[_FEW] >= _ON > scores.median()[0]),
+def _claims(table: pd.DataFrame) -> Iterator[Claim]:
+    many = table.exposures[table.exposures <= 30].max()
+    for gamma, rows in table.groupby("gamma"):
+        none, few = (mean(by_seed(rows, "ood_accuracy", exposures=n)) for n in (0, _FEW))
+        yield all_of(
+            f"At γ = {gamma}, {_FEW} exposures take a held-out pair past {_ON:.0%}",
+            at_most("With none", none, _ON),
+            at_least("With them", few, _ON),
         )
-        many = rows.index[rows.index <= 30].max()
-        for column, words in (
-            ("ood_accuracy", f"{many} exposures beat none"),
-            ("new_keys_accuracy", "also on keys that no exposure had"),
-            ("mirror_accuracy", "also on the mirrored pair, which stays unseen"),
+        for split, words in (
+            ("ood", "the pair"),
+            ("new_keys", "it on keys that no exposure had"),
+            ("mirror", "the mirrored pair, which stays unseen"),
         ):
-            yield higher(f"Dose, {name}: {words}", rows[column][many], rows[column][0])
+            with_many, without = (
+                by_seed(rows, f"{split}_accuracy", exposures=n) for n in (many, 0)
+            )
+            yield beats(f"At γ = {gamma}, {many} exposures help {words}", with_many, without)
 
 
 def _figures(table: pd.DataFrame) -> dict[str, Figure]:

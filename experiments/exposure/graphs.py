@@ -10,15 +10,27 @@ from matplotlib.figure import Figure
 import compjax
 from compjax.exposure import subgraph_exposure
 from compjax.exposure.graphs import NODE_CLASSES
-from compjax.report import style
 from experiments.drawing import draw_against
-from experiments.evidence import Claim, auroc, higher, number, percent
+from experiments.evidence import (
+    Claim,
+    all_of,
+    at_least,
+    at_most,
+    auroc,
+    by_seed,
+    exceeds,
+    mean,
+    number,
+    percent,
+    positive,
+)
 from experiments.exposure.computations import KINDS
 from experiments.exposure.configs import COSINE, problem_config
 from experiments.exposure.scratchpads import Corpus, corpus_of, scratchpad_task
 from experiments.study import Changes, Part, Runs, Scale, Sweep
 
 _FEWEST = 10  # Right answers, and wrong ones, for a comparison of the two.
+_DEPARTURE = "a small model trains from scratch"
 _SIZES: dict[Scale, dict[str, tuple[str, str]]] = {
     "smoke": {"multiplication": ("1x1", "2x1"), "subsequence": ("2", "3")},
     "cpu": {"multiplication": ("1x1 2x1 1x2 2x2", "3x1 3x2"), "subsequence": ("2 3 4", "5 6")},
@@ -50,7 +62,7 @@ def _sweeps(scale: Scale, out: Path) -> dict[str, Sweep]:
     common = {
         "model.name": "transformer",
         "model.readout": "all",
-        "grid.seed": (0, 1, 2, 3),
+        "grid.seed": (0, 1, 2, 3, 4),
         "grid.weight_decay": 0.1,
         "grid.axes": {"problem.scratchpad": (False, True)},
         "eval.rows": 32,
@@ -74,16 +86,16 @@ def _sweeps(scale: Scale, out: Path) -> dict[str, Sweep]:
 
 
 def _measure(runs: Runs, scale: Scale) -> pd.DataFrame:
-    """A row for each model, test problem and layer of its graph."""
+    """A row for each model and size of problem."""
     tables = []
     for kind, run in runs.items():
         found = corpus_of(run.config["problem"])
-        for split in ("id", "ood"):
-            nodes = _nodes(found, split)
-            tables += [
-                _of_member(run, member, split, found, nodes).assign(kind=kind, split=split)
-                for member in run.results.member[run.results.status == "ok"]
-            ]
+        nodes = {split: _nodes(found, split) for split in ("id", "ood")}
+        for member in run.results.member[run.results.status == "ok"]:
+            values = run.member(member).values
+            layers = pd.concat(_of_member(run, member, s, found, nodes[s]) for s in nodes)
+            keys = {"seed": values["seed"], "scratchpad": values["problem.scratchpad"]}
+            tables.append(_by_size(layers).assign(kind=kind, **keys))
     return pd.concat(tables)
 
 
@@ -101,8 +113,11 @@ def _nodes(found: Corpus, split: str) -> pd.DataFrame:
 def _of_member(
     run: compjax.Run, member: int, split: str, found: Corpus, nodes: pd.DataFrame
 ) -> pd.DataFrame:
-    values, saved = run.member(member).values, run.predictions(member, split)
-    scratchpad = values["problem.scratchpad"]
+    """A row for each test problem and layer of its graph."""
+    saved, scratchpad = (
+        run.predictions(member, split),
+        run.member(member).values["problem.scratchpad"],
+    )
     classes = [
         name
         for problem, tokens in zip(found.splits[split], saved.prediction, strict=True)
@@ -115,116 +130,82 @@ def _of_member(
         dict.fromkeys(["exposure", "other"], "mean") | dict.fromkeys(["nodes", *counts], "sum")
     )
     right = saved.accuracy.to_numpy(bool)[table.graph]
-    return table.assign(right=right, seed=values["seed"], scratchpad=scratchpad)
+    return table.assign(right=right, split=split)
 
 
-def _problems(table: pd.DataFrame) -> pd.DataFrame:
-    """A row for each model and problem. Logarithms keep the first layer from swamping the rest."""
-    logs = table.assign(exposure=np.log1p(table.exposure), other=np.log1p(table.other))
-    keys = ["kind", "scratchpad", "seed", "split", "size", "graph", "right"]
-    sums = dict.fromkeys(["nodes", *NODE_CLASSES], "sum")
-    return logs.groupby(keys, as_index=False).agg({"exposure": "mean", "other": "mean"} | sums)
-
-
-def _claims(table: pd.DataFrame, scale: Scale) -> Iterator[Claim]:
-    for kind, problems in _problems(table).groupby("kind"):
-        for scratchpad, own in problems.groupby("scratchpad"):
-            name = f"Graphs, {kind} {'with' if scratchpad else 'without'} a scratchpad"
-            scores = own.groupby(["split", "seed"]).right.mean()
-            yield Claim(
-                f"{name}: at least 90% on trained sizes, and under half of that on larger ones",
-                f"{percent(scores['id'])} against {percent(scores['ood'])}",
-                bool(scores["id"].median() >= max(0.9, 2 * scores["ood"].median())),
-            )
-            yield from _exposure_claims(name, own)
-        yield from _error_claims(f"Graphs, {kind}", table[(table.kind == kind) & table.scratchpad])
-
-
-def _exposure_claims(name: str, problems: pd.DataFrame) -> Iterator[Claim]:
-    claim = f"{name}: within a size, right answers have better exposed subgraphs"
-    rows = [
-        {column: auroc(own[column], own.right, own["size"]) for column in ("exposure", "other")}
-        for _, own in problems.groupby("seed")
-        if _comparable(own).sum() >= _FEWEST
-    ]
-    if len(rows) < 3:
-        yield Claim(claim, "too few seeds have both right and wrong answers at one size")
-        return
-    found = pd.DataFrame(rows)
-    measured = f"AUROC {number(found.exposure)}, {len(found)} seeds"
-    exposed = bool(found.exposure.min() > 0.5)
-    yield Claim(claim, measured, exposed)
-    claim = f"{name}: and more so in their own training set than in another like it"
-    own = higher(claim, found.exposure, found.other, number)
-    yield own._replace(holds=exposed and own.holds)
-
-
-def _comparable(problems: pd.DataFrame) -> pd.Series:
-    """For each size, the rarer of its right and wrong answers."""
-    return problems.groupby("size").right.agg(lambda right: min(right.sum(), (~right).sum()))
-
-
-def _shares(rows: pd.DataFrame, *keys: str) -> pd.DataFrame:
-    sums = rows.groupby(list(keys))[["nodes", *NODE_CLASSES]].sum()
-    return sums.div(sums.pop("nodes"), axis=0)
-
-
-def _error_claims(name: str, table: pd.DataFrame) -> Iterator[Claim]:
-    correct, restored, propagated, local = NODE_CLASSES
-    longer = table[table.split == "ood"]
-    # In one size, since larger problems are both deeper and harder.
-    nearest = longer[longer["size"] == longer["size"].iloc[0]]
-    by_layer = _shares(nearest, "layer", "seed")[correct]
-    claim = f"{name}: beyond the trained sizes, fully correct nodes thin out with depth"
-    yield higher(claim, by_layer[nearest.layer.min()], by_layer[nearest.layer.max()])
-    for words, rows in (("trained", table[table.split == "id"]), ("larger", longer)):
-        shares = _shares(rows, "seed")
-        claim = f"{name}: at {words} sizes, propagation errors outnumber local ones"
-        yield higher(claim, shares[propagated], shares[local])
-    lucky = _problems(longer).query("right")
-    yield Claim(
-        f"{name}: most right answers at larger sizes have an error in their graph",
-        f"{(lucky[restored] > 0).sum()} of {len(lucky)}, over all seeds",
-        bool((lucky[restored] > 0).mean() > 0.5) if len(lucky) >= _FEWEST else None,
+def _by_size(layers: pd.DataFrame) -> pd.DataFrame:
+    """One model's scores. Its AUROCs compare within each size, and are the same in every row."""
+    _, restored, propagated, local = NODE_CLASSES
+    # Logarithms keep the first layer from swamping the rest.
+    logs = layers.assign(exposure=np.log1p(layers.exposure), other=np.log1p(layers.other))
+    problems = logs.groupby(["split", "size", "graph", "right"], as_index=False).agg(
+        {"exposure": "mean", "other": "mean", restored: "sum"}
     )
+    mixed = problems.groupby("size").right.agg(lambda right: min(right.sum(), (~right).sum())).sum()
+    scores = {
+        f"auroc_{column}": auroc(problems[column], problems.right, problems["size"])
+        for column in ("exposure", "other")
+    }
+    rows = []
+    for (split, size), own in layers.groupby(["split", "size"]):
+        sums = own.groupby("layer")[["nodes", propagated, local]].sum()
+        wrong = (sums[propagated] + sums[local]) / sums.nodes
+        answers = problems[problems["size"] == size]
+        row = {"split": split, "size": size, "accuracy": answers.right.mean()}
+        row |= {"wrong_first": wrong.iloc[0], "wrong_last": wrong.iloc[-1]}
+        row |= {"propagated": sums[propagated].sum() / sums.nodes.sum()}
+        row |= {"local": sums[local].sum() / sums.nodes.sum()}
+        row["lucky"] = (answers[restored][answers.right] > 0).mean()
+        rows.append(row | (scores if mixed >= _FEWEST else dict.fromkeys(scores, np.nan)))
+    return pd.DataFrame(rows)
+
+
+def _claims(table: pd.DataFrame) -> Iterator[Claim]:
+    for (kind, scratchpad), rows in table.groupby(["kind", "scratchpad"]):
+        name = f"{kind.capitalize()} {'with' if scratchpad else 'without'} a scratchpad"
+        trained, larger = (mean(by_seed(rows, "accuracy", split=s)) for s in ("id", "ood"))
+        own, other = (by_seed(rows, f"auroc_{column}") for column in ("exposure", "other"))
+        claims = [
+            all_of(
+                "trained sizes are solved, and larger ones are not",
+                at_least("Trained", trained, 0.9),
+                at_most("Larger", larger, 0.5),
+            ),
+            all_of(
+                "within a size, right answers have better exposed subgraphs",
+                positive("The AUROC less 0.5", mean(own - 0.5), 0.05, number),
+                exceeds("Against another training set", own, other, 0.05),
+            ),
+            *(_error_claims(rows[rows.split == "ood"]) if scratchpad else ()),
+        ]
+        yield from (c._replace(claim=f"{name}: {c.claim}").departing(_DEPARTURE) for c in claims)
+
+
+def _error_claims(rows: pd.DataFrame) -> Iterator[Claim]:
+    # Of values, since a node's being fully correct depends on all its ancestors' by definition.
+    claim = "at larger sizes, wrong values are commoner in the last layer than in the first"
+    yield exceeds(claim, by_seed(rows, "wrong_last"), by_seed(rows, "wrong_first"), 0.05, percent)
+    claim = "at larger sizes, propagation errors outnumber local ones"
+    yield exceeds(claim, by_seed(rows, "propagated"), by_seed(rows, "local"), 0.05, percent)
+    claim = "most right answers at larger sizes have an error in their graph"
+    yield at_least(claim, mean(by_seed(rows, "lucky")), 0.5)
 
 
 def _figures(table: pd.DataFrame) -> dict[str, Figure]:
-    figure = Figure((12, 6.6), layout="constrained")
-    problems = _problems(table)
-    for (scores, exposure, classes), kind in zip(figure.subplots(2, 3), KINDS, strict=True):
-        own, layers = problems[problems.kind == kind], table[table.kind == kind]
-        sizes = list(own.sort_values(["split", "size"])["size"].unique())
-        means = own.groupby(["scratchpad", "size", "seed"], as_index=False).right.mean()
+    figure = Figure((9, 3.4), layout="constrained")
+    for ax, kind in zip(figure.subplots(1, 2, sharey=True), KINDS, strict=True):
+        rows = table[table.kind == kind]
+        sizes = list(rows.sort_values(["split", "size"])["size"].unique())
         series = {
-            ("direct", "scratchpad")[bool(k)]: v for k, v in means.groupby("scratchpad").right
+            ("direct", "with a scratchpad")[bool(k)]: v
+            for k, v in rows.groupby("scratchpad").accuracy
         }
-        draw_against(scores, means.assign(at=means["size"].map(sizes.index)), "at", series)
-        scores.set_xticks(range(len(sizes)), sizes)
-        scores.axvline(own[own.split == "id"]["size"].nunique() - 0.5, color="grey", ls=":")
-        scores.set(title=kind, xlabel="size: trained, then larger", ylabel="right answers")
-        scores.legend()
-
-        direct = own[~own.scratchpad]
-        size = _comparable(direct).idxmax()
-        rows = layers[~layers.scratchpad & (layers["size"] == size)]
-        means = rows.groupby(["right", "layer", "seed"], as_index=False).exposure.mean()
-        series = {("wrong", "right")[bool(k)]: v for k, v in means.groupby("right").exposure}
-        draw_against(exposure, means, "layer", series)
-        exposure.set_yscale("symlog", linthresh=0.1)
-        exposure.yaxis.set_major_formatter("{x:g}")
-        exposure.set(title=f"direct answers at size {size}", xlabel="layer", ylim=(0, None))
-        exposure.set_ylabel("mean exposure of a node")
-        exposure.legend()
-
-        size = own[own.split == "ood"]["size"].min()
-        shares = _shares(layers[layers.scratchpad & (layers["size"] == size)], "layer")
-        colors = style.shades(len(NODE_CLASSES))[::-1]
-        classes.stackplot(shares.index, shares.T, colors=colors, labels=NODE_CLASSES, ec="white")
-        classes.set(title=f"scratchpads at size {size}", xlabel="layer", ylabel="share of nodes")
-        classes.set_xticks(shares.index)
-        classes.margins(0)
-    figure.legend(*classes.get_legend_handles_labels(), loc="outside lower right", ncols=4)
+        draw_against(ax, rows.assign(at=rows["size"].map(sizes.index)), "at", series)
+        ax.set_xticks(range(len(sizes)), sizes)
+        ax.axvline(rows[rows.split == "id"]["size"].nunique() - 0.5, color="grey", ls=":")
+        ax.set(title=kind, xlabel="size: trained, then larger")
+    figure.axes[0].set_ylabel("right answers: median and range")
+    figure.axes[0].legend()
     return {"graphs": figure}
 
 

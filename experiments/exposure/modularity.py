@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 
 import compjax
 from compjax.report import style
-from experiments.evidence import Claim, higher, number, percent
+from experiments.evidence import Claim, by_seed, exceeds
 from experiments.exposure.configs import COSINE, problem_config
 from experiments.exposure.odd_one_out import CHANCE, PROPERTIES, Comparer, base_task, mask_task
 from experiments.study import Changes, Part, Runs, Scale, Sweep, configure
@@ -23,8 +23,8 @@ _PROBLEM = {
 }
 _BASE: dict[Scale, Changes] = {
     "smoke": {"model.width": 8},
-    "cpu": {"model.width": 128, "train.steps": 4500, "grid.seed": (0, 1, 2, 3)},
-    "paper": {"model.width": 1024, "train.steps": 60_000, "grid.seed": (0, 1, 2, 3)},
+    "cpu": {"model.width": 128, "train.steps": 4500, "grid.seed": tuple(range(6))},
+    "paper": {"model.width": 1024, "train.steps": 60_000, "grid.seed": tuple(range(6))},
 }
 _MASKS: dict[Scale, Changes] = {
     "smoke": {"train.steps": 4, "grid.seed": 0},
@@ -80,7 +80,11 @@ def _measure(runs: Runs, scale: Scale) -> pd.DataFrame:
     }
     arms = bases.pretrained.map({0: _ARMS[1], 1: _ARMS[2]})
     table = table.assign(arm=table.base.map(arms).fillna(_ARMS[0]))
-    return table.join(pd.DataFrame(overlaps, ["overlap", "chance_overlap"]).T, on=["base", "seed"])
+    table = table.join(pd.DataFrame(overlaps, ["overlap", "chance_overlap"]).T, on=["base", "seed"])
+    kept = ["arm", "seed", "property", "mask", "density", "overlap", "chance_overlap"]
+    return table.assign(seed=table.base.map(bases.seed))[
+        [*kept, "target_accuracy", "other_accuracy"]
+    ]
 
 
 def _chosen(table: pd.DataFrame) -> pd.DataFrame:
@@ -101,39 +105,24 @@ def _overlap(first: compjax.Snapshot, second: compjax.Snapshot) -> tuple[float, 
     return tuple(both / np.maximum(kept - both, 1))
 
 
-def _deltas(table: pd.DataFrame) -> pd.Series:
-    """By arm, mask and base: the paper's Δ, averaged over properties and mask seeds."""
-    delta = table.target_accuracy.clip(lower=CHANCE) - table.other_accuracy.clip(lower=CHANCE)
-    return delta.groupby([table.arm, table["mask"], table.base]).mean()
+def _claims(table: pd.DataFrame) -> Iterator[Claim]:
+    """Only ablation is judged: masks find a subnetwork for a property in untrained networks too."""
+    other, target = (table[f"{test}_accuracy"].clip(lower=CHANCE) for test in ("other", "target"))
+    table, departure = table.assign(selectivity=other - target), "an MLP reads generated vectors"
 
+    def selectivity(arm: str, mask: str = "complement") -> pd.Series:
+        return by_seed(table, "selectivity", arm=arm, mask=mask)
 
-def _claims(table: pd.DataFrame, scale: Scale) -> Iterator[Claim]:
-    deltas, untrained = _deltas(table), _deltas(table)[_ARMS[0]]
     for arm in _ARMS[1:]:
-        rows, name = table[table.arm == arm], f"Modularity, {arm}"
-        whole = rows[rows["mask"] == "unmasked"].groupby("base").target_accuracy.min()
-        yield Claim(
-            f"{name}: the bases solve both tests", percent(whole), bool(whole.min() >= 0.95)
+        claim = (
+            f"{arm.capitalize()}: ablating a subnetwork harms its own property more than the other"
         )
-        own = deltas[arm]
-        learned = rows[rows["mask"] == "learned"].groupby("base").mean(numeric_only=True)
-        yield Claim(
-            f"{name}: a subnetwork computes one property and not the other (Δ > 0)",
-            f"Δ {number(own['learned'])}, at density {number(learned.density)}; random masks "
-            f"{number(own['random'])}; masks on an untrained network "
-            f"{untrained['learned'].mean():.2f}",
-            bool(own["learned"].min() > max(0, own["random"].max())),
-        )
-        yield Claim(
-            f"{name}: ablating it harms that property more than the other (Δ < 0)",
-            f"Δ {number(own['complement'])}; random ablation {number(own['random complement'])}; "
-            f"the two masks overlap {number(learned.overlap)}, by chance "
-            f"{number(learned.chance_overlap)}",
-            bool(own["complement"].max() < min(0, own["random complement"].min())),
-        )
-    claim = "Modularity: pretraining makes ablation more selective (−Δ)"
-    scratch, pretrained = (-deltas[arm]["complement"] for arm in _ARMS[1:])
-    yield higher(claim, pretrained, scratch, number)
+        found = exceeds(claim, selectivity(arm), selectivity(arm, "random complement"), 0.05)
+        whole = by_seed(table, "target_accuracy", arm=arm, mask="unmasked")
+        found = found.noting("the rival is a random ablation").departing(departure)
+        yield found.given(whole.min() >= _SOLVED, "not every network solves the task")
+    claim = "Pretraining makes ablation more selective"
+    yield exceeds(claim, selectivity(_ARMS[2]), selectivity(_ARMS[1]), 0.05).departing(departure)
 
 
 def _figures(table: pd.DataFrame) -> dict[str, Figure]:

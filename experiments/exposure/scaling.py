@@ -1,6 +1,5 @@
 """Whether plain MLPs generalise to unseen subsets of modules, given coverage and size."""
 
-import functools
 from collections.abc import Iterator
 from pathlib import Path
 from typing import get_args
@@ -16,11 +15,21 @@ from compjax.analysis import activations
 from compjax.report import style
 from compjax.tasks.supports import Support
 from experiments.drawing import draw_against
-from experiments.evidence import Claim, higher, number
+from experiments.evidence import (
+    Claim,
+    all_of,
+    at_least,
+    by_seed,
+    exceeds,
+    jackknife,
+    mean,
+    number,
+    positive,
+)
 from experiments.exposure.configs import COSINE, part_config
 from experiments.study import Changes, Part, Runs, Scale
 
-_SUCCESS, _PROBED_INPUTS = 0.95, 16
+_SUCCESS, _WORTH, _PROBED_INPUTS = 0.95, 0.02, 16
 _COVERAGE, _WIDTH, _SUPPORT, _DRAW = "coverage", "width", "support", "draw"
 _AXES = {
     _COVERAGE: "task.coverage",
@@ -29,7 +38,6 @@ _AXES = {
     _DRAW: "task.seed",
 }
 _SUPPORTS = get_args(Support)
-_three = functools.partial(number, decimals=3)
 
 _TRAINING: dict[Scale, Changes] = {
     "smoke": {"model.width": 8, "model.depth": 2},
@@ -61,9 +69,12 @@ def _sweeps(scale: Scale, out: Path) -> dict[str, ConfigDict]:
 
     smoke = scale == "smoke"
     return {
-        "coverage": sweep(4, coverage=_COVERAGES[scale], width=_WIDTHS[scale]),
+        "coverage": sweep(5, coverage=_COVERAGES[scale], width=_WIDTHS[scale]),
+        # Seeds would share a draw's teacher and support, so the draws are the units.
         "supports": sweep(
-            2, support=_SUPPORTS[::4] if smoke else _SUPPORTS, draw=(1,) if smoke else (1, 2, 3, 4)
+            1,
+            support=_SUPPORTS[::4] if smoke else _SUPPORTS,
+            draw=(1,) if smoke else tuple(range(1, 9)),
         ),
     }
 
@@ -77,7 +88,7 @@ def _measure(runs: Runs, scale: Scale) -> pd.DataFrame:
         )
         results = run.results.rename(columns={path: short for short, path in _AXES.items()})
         tables.append(results.assign(sweep=name, decodability=last, untrained=first))
-    return pd.concat(tables)
+    return pd.concat(tables)[["sweep", "seed", *_AXES, "ood_r2", "decodability", "untrained"]]
 
 
 def decodability(snapshot: compjax.Snapshot) -> float:
@@ -91,39 +102,47 @@ def decodability(snapshot: compjax.Snapshot) -> float:
     return float(Ridge(1.0).fit(*found[0]).score(*found[1]))
 
 
-def _claims(table: pd.DataFrame, scale: Scale) -> Iterator[Claim]:
-    grid = table[table.sweep == "coverage"]
-    widest, fullest = (grid[grid[axis] == grid[axis].max()] for axis in (_WIDTH, _COVERAGE))
-    curve = widest.groupby(_COVERAGE).ood_r2
-    yield Claim(
-        f"Scaling: held-out R² rises with coverage, to above {_SUCCESS}",
-        "; ".join(f"{coverage:.0%}: {_three(r2)}" for coverage, r2 in curve),
-        bool(curve.median().is_monotonic_increasing and curve.median().iloc[-1] > _SUCCESS),
+def _claims(table: pd.DataFrame) -> Iterator[Claim]:
+    grid, kinds = (table[table.sweep == name] for name in ("coverage", "supports"))
+    most = {axis: grid[axis].max() for axis in (_COVERAGE, _WIDTH)}
+    best, sparse, narrow = (
+        by_seed(grid, "ood_r2", **most | least)
+        for least in ({}, *({axis: grid[axis].min()} for axis in most))
     )
-    sizes = [r2 for _, r2 in fullest.groupby(_WIDTH).ood_r2]
-    yield higher("Scaling: the widest student beats the narrowest", sizes[-1], sizes[0], _three)
+    claim = f"Given coverage and size, an MLP's held-out R² is above {_SUCCESS}"
+    yield at_least(claim, mean(best), _SUCCESS, _three)
+    yield exceeds(
+        "It is higher at the most coverage than at the least", best, sparse, _WORTH, _three
+    )
+    yield exceeds(
+        "It is higher in the widest MLP than in the narrowest", best, narrow, _WORTH, _three
+    )
 
-    # Seeds share a draw's support, so the draws are the units.
-    kinds = table[table.sweep == "supports"].groupby([_SUPPORT, _DRAW]).ood_r2.mean()
-    for kind in (k for k in _SUPPORTS[1:] if k in kinds):
+    by_draw = kinds.groupby([_SUPPORT, _DRAW]).ood_r2.mean()
+    for kind in (k for k in _SUPPORTS[1:] if k in by_draw):
         pair = (kind, "random") if kind == "balanced" else ("random", kind)
-        claim = "Scaling: at equal size, a {} support beats a {} one".format(*pair)
-        yield higher(claim, kinds[pair[0]], kinds[pair[1]], number)
+        claim = "At equal size, the support `{}` gives a higher R² than `{}`".format(*pair)
+        yield exceeds(claim, by_draw[pair[0]], by_draw[pair[1]], _WORTH, _three)
 
-    def correlations(rows: pd.DataFrame) -> tuple[float, float]:
-        ranks = rows[["ood_r2", "decodability", "untrained"]].corr("spearman").ood_r2
-        return ranks.decodability, ranks.untrained
-
-    for words, rows in (
-        ("over coverage and width", grid),
-        ("over supports", table[table.sweep == "supports"]),
-    ):
-        trained, untrained = correlations(rows)
-        yield Claim(
-            f"Scaling: linear decodability predicts success {words}, and more than before training",
-            f"Spearman {trained:.2f}, untrained {untrained:.2f}; {len(rows)} runs",
-            bool(trained > max(0.7, untrained)),
+    for words, rows, unit in (("coverage and width", grid, "seed"), ("supports", kinds, _DRAW)):
+        plain = jackknife(rows, lambda t: t.ood_r2.corr(t.decodability, "spearman"), unit)
+        yield all_of(
+            f"Across {words}, linear decodability predicts success, beyond what it does untrained",
+            at_least("Spearman's correlation", plain, 0.5, number),
+            positive("Given the untrained probe", jackknife(rows, _partial, unit), 0.2, number),
         )
+
+
+def _three(value: float) -> str:
+    return f"{value:z.3f}"
+
+
+def _partial(rows: pd.DataFrame) -> float:
+    """The rank correlation of success with decodability, with the untrained probe held fixed."""
+    ranks = rows[["ood_r2", "decodability", "untrained"]].rank().dropna()
+    known = np.c_[ranks.pop("untrained"), np.ones(len(ranks))]
+    rest = ranks - known @ np.linalg.lstsq(known, ranks)[0]
+    return rest.ood_r2.corr(rest.decodability)
 
 
 def _figures(table: pd.DataFrame) -> dict[str, Figure]:

@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 from compjax import kernels, tasks
 from compjax.report.style import draw_spreads
 from experiments.drawing import spread
-from experiments.evidence import Claim
+from experiments.evidence import Claim, exact
 from experiments.kernel_theory.shortcut import margin
 from experiments.study import Part, Runs, Scale, no_sweeps
 
@@ -26,26 +26,26 @@ def _measure(runs: Runs, scale: Scale) -> pd.DataFrame:
     return pd.DataFrame(rows)
 
 
-def _claims(table: pd.DataFrame, scale: Scale) -> Iterator[Claim]:
+def _claims(table: pd.DataFrame) -> Iterator[Claim]:
     changes = table.groupby("activation")[["s1", "s3"]].diff().dropna()
     expected = (changes.s1 < 0) & (changes.s3 > 0)
-    yield Claim(
+    yield exact(
         "Each layer lowers the salience of single components, and raises that of the whole cell",
         f"{expected.sum()} of {len(expected)} layers, over {len(_ACTIVATIONS)} activations",
-        bool(expected.all()),
+        expected.all(),
     )
     relu = table[table.activation == "relu"].set_index("depth")
     peak, solved = relu.s2.idxmax(), relu.index[relu.margin > 0]
-    yield Claim(
+    yield exact(
         "ReLU: the salience of pairs rises with depth, and then falls",
         f"highest at depth {peak}",
-        bool(relu.index[0] < peak < relu.index[-1]),
+        relu.index[0] < peak < relu.index[-1],
     )
-    yield Claim(
+    yield exact(
         "ReLU: depth can solve CD-3, which a shallow network's features fail",
         f"solved at {len(solved)} of {len(relu)} depths"
         + "".join(f", from {d}" for d in solved[:1]),
-        bool(len(solved) and solved[0] > 1),
+        len(solved) and solved[0] > 1,
     )
 
 

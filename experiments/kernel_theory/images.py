@@ -13,13 +13,15 @@ from compjax import kernels
 from compjax.report.style import draw_spreads
 from compjax.tasks.rows import take_rows
 from experiments.drawing import spread
-from experiments.evidence import Claim, compare, number, percent
+from experiments.evidence import Claim, at_least, beats, by_seed, exceeds, mean, number
 from experiments.kernel_theory import sweeps
 from experiments.study import Part, Runs, Scale
 
 NAMES = {"convnet": "ConvNet", "resnet": "ResNet", "vit": "ViT"}
 
 _IMAGES_PER_CELL = 10
+# On seen cells, a little under what the authors' networks reach: accuracy, and slope.
+_LEARNT = {"ConvNet": (0.9, 0.5), "ResNet": (0.7, 0.3), "ViT": (0.65, 0.25)}
 
 
 def part(model: str) -> Part:
@@ -69,57 +71,54 @@ def _of_member(run: compjax.Run, member: int) -> dict[str, float]:
     return found
 
 
-def _claims(name: str, table: pd.DataFrame, scale: Scale) -> Iterator[Claim]:
-    def rows(task: str, variant: int, distance: int = 0) -> pd.DataFrame:
-        return table[
-            (table.task == task) & (table.variant == variant) & (table.distance == distance)
-        ]
+def _claims(name: str, table: pd.DataFrame) -> Iterator[Claim]:
+    def of(column: str, task: str, variant: int, distance: int = 0) -> pd.Series:
+        return by_seed(table, column, task=task, variant=variant, distance=distance)
 
-    one, two = rows("addition", 1), rows("addition", 2)
-    first, second, third = (rows("context", k) for k in (1, 2, 3))
+    def easier(claim: str, first: pd.Series, second: pd.Series) -> Claim:
+        return beats(claim, first, second, worth=0.03)
+
+    slope, score = (functools.partial(of, f"ood_{metric}") for metric in ("slope", "accuracy"))
+    one, far = slope("addition", 1), int(table.distance.max())
     # Misread images shrink all predictions, so the slope on seen cells is the control.
-    claim = f"{name}, addition with W = {{0}}: the slope is higher on seen cells than on new ones"
-    yield compare(claim, one.id_slope, one.ood_slope, number)
-    claim = f"{name}, addition: the slope on new cells is higher with two anchors than with one"
-    yield compare(claim, two.ood_slope, one.ood_slope, number)
-    for setting, found in {"addition with W = {0}": one, "CD-3": third}.items():
-        yield Claim(
-            f"{name}, {setting}: outputs are additive, with a test R² above 0.85",
-            f"{number(found.additivity)}; noise scores {found.noise.median():.2f}",
-            bool(found.additivity.median() > 0.85),
-        )
-    claim = f"{name}: new cells are easier in CD-2 than in CD-3"
-    yield _with_fit(compare(claim, second.ood_accuracy, third.ood_accuracy), second, third)
-    claim = f"{name}: new cells are easier in CD-1 than in CD-2"
-    yield _with_fit(compare(claim, first.ood_accuracy, second.ood_accuracy), first, second)
-    claim = f"{name}: the context alone has a larger coefficient in CD-3 than in CD-2"
-    yield compare(claim, third.context, second.context, number)
+    seen = of("id_slope", "addition", 1)
+    addition = [
+        exceeds("addition's slope is higher on seen cells than on new ones", seen, one, 0.05),
+        exceeds("a second anchor raises it on new cells", slope("addition", 2), one, 0.05),
+        at_least(
+            "addition is additive, by test R²", mean(of("additivity", "addition", 1)), 0.85, number
+        ),
+    ]
+    weights = (of("context", "context", k) for k in (3, 2))
+    context = [
+        at_least(
+            "CD-3 is additive, by test R²", mean(of("additivity", "context", 3)), 0.85, number
+        ),
+        easier(
+            "new cells are easier in CD-2 than in CD-3", score("context", 2), score("context", 3)
+        ),
+        easier("they are easier in CD-1 than in CD-2", score("context", 1), score("context", 2)),
+        exceeds(
+            "the context alone weighs more in CD-3 than in CD-2", next(weights), next(weights), 0.1
+        ),
+    ]
+    if far:
+        apart, salience = f"digits {far} apart", functools.partial(of, "salience", "addition", 1)
+        addition += [
+            exceeds(f"{apart} raise S(1; 2) before training", salience(far), salience(), 0.02),
+            exceeds(f"{apart} raise addition's slope", slope("addition", 1, far), one, 0.05),
+        ]
+        helped = {"CD-1": ("context", 1), "CD-2": ("context", 2), "equivalence": ("equivalence", 0)}
+        context += [
+            easier(f"{apart} help {k}", score(*v, far), score(*v)) for k, v in helped.items()
+        ]
+        context.append(easier(f"{apart} harm CD-3", score("context", 3), score("context", 3, far)))
 
-    far = table.distance.max()
-    if not far:
-        return
-    apart, setting = rows("addition", 1, far), f"{name}, digits {far} apart against 0"
-    claim = f"{setting}: S(1; 2) after the fourth ReLU is higher before training"
-    yield compare(claim, apart.salience, one.salience, number)
-    claim = f"{setting}: the slope on new cells of addition is higher"
-    yield compare(claim, apart.ood_slope, one.ood_slope, number)
-    for label, task, variant in [
-        ("CD-1", "context", 1),
-        ("CD-2", "context", 2),
-        ("equivalence", "equivalence", 0),
-    ]:
-        pair = rows(task, variant, far), rows(task, variant)
-        found = compare(f"{setting}: {label} is easier", pair[0].ood_accuracy, pair[1].ood_accuracy)
-        yield _with_fit(found, *pair)
-    apart = rows("context", 3, far)
-    claim = f"{name}, digits 0 apart against {far}: CD-3 is easier"
-    yield _with_fit(compare(claim, third.ood_accuracy, apart.ood_accuracy), third, apart)
-
-
-def _with_fit(claim: Claim, *sides: pd.DataFrame) -> Claim:
-    """With the accuracy on seen cells, which says whether there was anything to generalize."""
-    fits = " and ".join(percent(side.id_accuracy).partition(" ")[0] for side in sides)
-    return claim._replace(measured=f"{claim.measured}; on seen cells {fits}")
+    fits = table.id_accuracy[table.task == "context"].mean(), seen.mean()
+    for claims, fit, least in zip((context, addition), fits, _LEARNT[name], strict=True):
+        for claim in claims:
+            named = claim._replace(claim=f"{name}: {claim.claim}")
+            yield named.given(fit >= least, f"on seen cells it reaches only {fit:.2f}")
 
 
 def _figure(name: str, table: pd.DataFrame) -> Figure:

@@ -10,7 +10,7 @@ import compjax
 from compjax import kernels, tasks
 from compjax.report.style import draw_spreads
 from experiments.drawing import spread
-from experiments.evidence import Claim, compare, number, percent
+from experiments.evidence import Claim, all_of, at_least, at_most, by_seed, exceeds, mean, number
 from experiments.kernel_theory import sweeps
 from experiments.study import Part, Runs, Scale
 
@@ -24,7 +24,7 @@ _PANELS = {
 
 def _measure(runs: Runs, scale: Scale) -> pd.DataFrame:
     rows = [
-        {"regime": name, "member": member} | row
+        {"regime": name, "seed": run.member(member).values["seed"]} | row
         for name, run in runs.items()
         for member in run.results.member
         for row in _along_training(run, member)
@@ -60,33 +60,24 @@ def _along_training(run: compjax.Run, member: int) -> Iterator[dict[str, object]
         }
 
 
-def _claims(table: pd.DataFrame, scale: Scale) -> Iterator[Claim]:
+def _claims(table: pd.DataFrame) -> Iterator[Claim]:
     last = table[table.step == table.step.max()]
-    rich, lazy = (last[last.regime == name] for name in ("rich", "lazy"))
-    losses = rich.train_loss.median(), lazy.train_loss.median()
-    yield Claim(
-        "Equivalence: the rich and the lazy network both fit the training set",
-        f"median losses {losses[0]:.0e} and {losses[1]:.0e}",
-        bool(max(losses) < 1e-4),
-    )
-    yield Claim(
-        "Equivalence: the rich network generalizes",
-        f"accuracy {percent(rich.test_accuracy)}, margin {number(rich.test_margin)}",
-        bool(rich.test_accuracy.median() == 1),
-    )
-    yield Claim(
-        "Equivalence: the lazy network stays near chance, as no additive model can solve it",
-        f"accuracy {percent(lazy.test_accuracy)}, margin {number(lazy.test_margin)}",
-        bool(
-            abs(lazy.test_accuracy.median() - 0.5) <= 0.25 and abs(lazy.test_margin.median()) < 0.2
+
+    def both(column: str) -> tuple[pd.Series, pd.Series]:
+        return by_seed(last, column, regime="rich"), by_seed(last, column, regime="lazy")
+
+    rich, lazy = both("test_margin")
+    claims = [
+        all_of(
+            "Transitive equivalence: a rich network generalises, and a lazy one does not",
+            at_least("The rich one's test margin", mean(rich), 0.5, number),
+            at_most("The lazy one's", mean(lazy), 0.2, number),
         ),
-    )
-    for claim, column in [
-        ("the rich network's NTK drifts further (1 - CKA with step 0)", "drift"),
-        ("the initial NTK predicts the rich network's test outputs worse (RMS)", "flow_error"),
-        ("rich units give equivalent items more alike weights (correlation)", "likeness"),
-    ]:
-        yield compare(f"Equivalence: {claim}", rich[column], lazy[column], number)
+        exceeds("The rich one's NTK drifts further, as 1 − CKA with step 0", *both("drift"), 0.05),
+        exceeds("Its first NTK predicts its test outputs worse, by RMS", *both("flow_error"), 0.1),
+        exceeds("Its units give equivalent items more correlated weights", *both("likeness"), 0.2),
+    ]
+    return (claim.given(last.train_loss.max() < 1e-4, "not all have fitted") for claim in claims)
 
 
 def _figures(table: pd.DataFrame) -> dict[str, Figure]:

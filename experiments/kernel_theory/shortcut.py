@@ -12,7 +12,7 @@ from matplotlib.colors import CenteredNorm
 from matplotlib.figure import Figure
 
 from compjax import kernels, tasks
-from experiments.evidence import Claim
+from experiments.evidence import Claim, exact
 from experiments.study import Part, Runs, Scale, no_sweeps
 
 # Near the paper's two example points.
@@ -27,7 +27,7 @@ def margin(split: tasks.CellSplit, saliences: Any) -> Any:
 
 
 def _measure(runs: Runs, scale: Scale) -> pd.DataFrame:
-    steps = {"smoke": 10, "cpu": 60, "paper": 200}[scale]
+    steps = {"smoke": 10, "cpu": 30, "paper": 200}[scale]
     # Without the corner where only single components count: it cannot separate CD-1 or CD-2.
     shares = [(i, j, steps - i - j) for i in range(steps) for j in range(steps + 1 - i)]
     grid = np.array(shares) / steps / [3, 3, 1]
@@ -37,32 +37,33 @@ def _measure(runs: Runs, scale: Scale) -> pd.DataFrame:
         with jax.enable_x64(True):
             margins = np.asarray(jax.vmap(functools.partial(margin, split))(grid))
         frames.append(pd.DataFrame({"k": k, "s1": grid[:, 0], "s2": grid[:, 1], "margin": margins}))
+    split = tasks.context_dependence(held_out=3)
+    for name, saliences in _EXAMPLES.items():
+        model = kernels.fit_structured(*split.train, saliences, solver="svm")
+        context = np.abs(model.terms(split.cells)[0,]).mean()
+        frames.append(pd.DataFrame({"example": [name], "context": context}))
     return pd.concat(frames)
 
 
-def _claims(table: pd.DataFrame, scale: Scale) -> Iterator[Claim]:
+def _claims(table: pd.DataFrame) -> Iterator[Claim]:
     table = table.assign(solved=table.margin > 1e-9)
     shares = table.groupby("k").solved.mean()
-    yield Claim(
+    yield exact(
         "Context dependence: the saliences that solve it shrink from CD-1 to CD-3",
         f"{', '.join(f'{share:.0%}' for share in shares)} of the triangle",
         all(a > b for a, b in itertools.pairwise(shares)),
     )
     high = table[(table.k == 3) & (table.s1 > 0.2 - 1e-9)]
-    yield Claim(
+    yield exact(
         "CD-3 fails wherever single components have a salience of 0.2 or more",
         f"{high.solved.sum()} of {len(high)} points solved",
         not high.solved.any(),
     )
-    split = tasks.context_dependence(held_out=3)
-    models = {
-        n: kernels.fit_structured(*split.train, s, solver="svm") for n, s in _EXAMPLES.items()
-    }
-    sizes = {n: np.abs(model.terms(split.cells)[0,]).mean() for n, model in models.items()}
-    yield Claim(
+    sizes = table.groupby("example").context.first()
+    yield exact(
         "CD-3: a model that fails puts more on the context alone than one that succeeds",
         f"{sizes['failed']:.3f} against {sizes['solved']:.3f}",
-        bool(sizes["failed"] > sizes["solved"]),
+        sizes["failed"] > sizes["solved"],
     )
 
 
@@ -73,7 +74,7 @@ def _figures(table: pd.DataFrame) -> dict[str, Figure]:
         grid = part.pivot(index="s2", columns="s1", values="margin")
         mesh = ax.pcolormesh(grid.columns, grid.index, grid, cmap="RdBu", norm=CenteredNorm(0, 1))
         ax.contour(grid.columns, grid.index, grid, [1e-9], colors="black", linewidths=1)
-        ax.set(title=f"CD-{k}: solved above the line", xlabel="S(1; 3)", aspect=1)
+        ax.set(title=f"CD-{k:g}: solved above the line", xlabel="S(1; 3)", aspect=1)
     axes[0].set_ylabel("S(2; 3)")
     figure.colorbar(mesh, ax=axes, label="the SVM's test margin", shrink=0.85)
     return {"shortcut": figure}

@@ -24,11 +24,7 @@ _CPU: dict[str, dict[str, Any]] = {
         "grid.learning_rate": 1e-3,
     },
 }
-_CPU_STEPS = {
-    "convnet": {"addition": 1000, "context": 700, "equivalence": 2000},
-    "resnet": {"addition": 2500, "context": 2500},
-    "vit": {"addition": 8000, "context": 8000},
-}
+_CPU_STEPS = 15_000  # The fewest that the authors take.
 _PAPER: dict[str, dict[str, Any]] = {
     "convnet": {"optimizer.name": "sgd", "optimizer.momentum": 0.9, "grid.learning_rate": 1e-4},
     "resnet": {"grid.learning_rate": 1e-3},
@@ -89,17 +85,16 @@ def _sizes(model: str, task: str, scale: Scale, out: Path) -> dict[str, Any]:
             "train.steps": epochs * (rows // 128),
             "train.checkpoint_every": 5000,
         }
-    steps = _CPU_STEPS[model][task]
     sizes = _CPU[model] | {
-        "grid.seed": (0, 1, 2, 3),
+        "grid.seed": (0, 1, 2, 3, 4),
         "task.train_rows": 10_000,
         "task.rows_per_cell": 50,
         "optimizer.schedule": "linear",
         "optimizer.warmup": 0.05,
         "train.batch_size": 32,
-        "train.steps": steps,
-        "train.checkpoint_every": steps,
-        "eval.every": steps // 2,
+        "train.steps": _CPU_STEPS,
+        "train.checkpoint_every": _CPU_STEPS // 3,
+        "eval.every": _CPU_STEPS,
         "eval.batch_size": 32,
     }
     if scale == "cpu":

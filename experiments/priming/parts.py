@@ -17,7 +17,7 @@ def _scatter(run: str, name: str) -> Callable[..., Any]:
     return functools.partial(figures.scatter, run, name)
 
 
-_DOSES = ("learned", "filler", "few", "few_filler", "massed", "spaced")
+_DOSES = ("learned", "filler", "few", "few_filler", "spaced")
 
 PARTS = {
     "threshold": _part(claims.threshold, _scatter("learned", "threshold"), "learned", "filler"),

@@ -63,7 +63,6 @@ def calls(scale: Scale) -> dict[str, Call]:
         "filler": Call(one_each, {"exposures": 0}, steps | watched),
         "few": Call(texts, {"exposures": FEW}, {"eval.every": 1}),
         "few_filler": Call(one_each, {"exposures": 0}, {"train.steps": FEW, "eval.every": 1}),
-        "massed": Call(odd, {"exposures": FEW}, steps),
         "spaced": Call(odd, {"exposures": FEW, "spacing": size.spacing}, steps),
         "topk": Call(rewritten, many | {"topk": SHARE}, other),
         "stones": Call(rewritten.assign(text=rewritten.stepping_stone), many, other),

@@ -1,8 +1,7 @@
 """The study's parts: tuning the top block, and tuning the whole encoder."""
 
 import functools
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Callable, Iterator
 
 import pandas as pd
 from matplotlib.axes import Axes
@@ -10,71 +9,65 @@ from matplotlib.figure import Figure
 
 from compjax.report import style
 from experiments.drawing import draw_against
-from experiments.evidence import Claim, higher, percent
+from experiments.evidence import (
+    Claim,
+    all_of,
+    at_most,
+    beats,
+    by_seed,
+    jackknife,
+    mean,
+    positive,
+)
 from experiments.retrieval import runs
-from experiments.study import Part, Scale, no_sweeps
+from experiments.study import Part, no_sweeps
 
 _TITLES = {"top": "Top block", "whole": "Whole encoder"}
-_PUBLISHED = (0.08, 0.40)
+_PUBLISHED = 0.08  # The least drop in the paper.
+_DEPARTURE = "the triplets are templates, and the collection is Cranfield"
 _SOLVED = 0.95
 _SCORINGS = {"cosine": "pooled cosine", "maxsim": "MaxSim"}
 
 
-def _tables(table: pd.DataFrame) -> tuple[pd.DataFrame, pd.DataFrame, pd.DataFrame]:
-    """The scores, each seed's own, and the edits. What was not tuned has the share −1."""
+def _tables(table: pd.DataFrame) -> tuple[pd.DataFrame, ...]:
+    """The nDCG by query and by seed, and the edits. What was not tuned has the share −1."""
     filled = table.fillna({"share": -1, "seed": -1})
-    return tuple(filled[filled.table == name] for name in ("scores", "seeds", "edits"))
+    return tuple(filled[filled.table == name] for name in ("queries", "seeds", "edits"))
 
 
-def _interval(row: Any, name: str, form: str = "{:.1%}") -> str:
-    return f"{form} ({form} to {form})".format(*(row[name + end] for end in ("", "_low", "_high")))
+def _drop(scoring: str, rows: pd.DataFrame) -> float:
+    """What structural negatives cost in nDCG@10, as a share of that with unrelated ones."""
+    ndcg = rows[rows.scoring == scoring].groupby("share").ndcg.mean()
+    return 1 - ndcg[1] / ndcg[0]
 
 
-def _claims(name: str, table: pd.DataFrame, scale: Scale) -> Iterator[Claim]:
-    title, (scores, _, edits) = _TITLES[name], _tables(table)
-    scores = scores.set_index(["scoring", "share"]).sort_index()
-    cosine, maxsim = scores.loc["cosine"], scores.loc["maxsim"]
-    plain, most = cosine.loc[0], cosine.loc[1]
-    ndcg = functools.partial(_interval, name="ndcg", form="{:.3f}")
-    yield Claim(
-        f"{title}: structural negatives lower nDCG@10 more than unrelated ones, at equal steps",
-        f"{ndcg(most)} against {ndcg(plain)}; untuned {ndcg(cosine.loc[-1])}, BM25 "
-        f"{ndcg(scores.loc['bm25', -1])}; {most.seeds:.0f} seeds",
-        bool(most.drop_low > 0),
-    )
-    yield Claim(
-        f"{title}: by {_PUBLISHED[0]:.0%} to {_PUBLISHED[1]:.0%}",
-        f"{_interval(most, 'drop')}; unrelated ones cost {_interval(plain, 'untuned_drop')}",
-        bool(_PUBLISHED[0] <= most["drop"] <= _PUBLISHED[1]),
-    )
-    curve = cosine[cosine.index > 0]
-    if len(curve) > 1:
-        yield Claim(
-            f"{title}: the drop grows with their share",
-            "; ".join(f"{share:g}: {_interval(row, 'drop')}" for share, row in curve.iterrows()),
-            bool(curve["drop"].is_monotonic_increasing and most.drop_low > 0),
-        )
+def _claims(name: str, table: pd.DataFrame) -> Iterator[Claim]:
+    queries, seeds, edits = _tables(table)
+    tuned, title = {"query": queries, "seed": seeds[seeds.seed >= 0]}, _TITLES[name]
 
-    rejected = edits.groupby(["scoring", "share", "seed"]).rejected.mean()
-    claim = f"{title}: they teach it to prefer a paraphrase to an edit, with new words"
-    yield higher(claim, rejected["cosine", 1], rejected["cosine", 0])
-    kinds = edits[(edits.scoring == "cosine") & (edits.share == 1)].groupby("kind").rejected
-    yield Claim(
-        f"{title}: but only partly (under {_SOLVED:.0%} for some kind of edit)",
-        "; ".join(f"{kind} {percent(own)}" for kind, own in kinds),
-        bool(kinds.median().min() < _SOLVED),
-    )
-    yield Claim(
-        f"{title}: MaxSim loses less to them than the pooled cosine",
-        f"{_interval(maxsim.loc[1], 'drop')} against {_interval(most, 'drop')}",
-        bool(maxsim.drop_high[1] < most.drop_low),
-    )
-    yield Claim(
-        f"{title}: untuned, MaxSim ranks as well but accepts most edits",
-        f"nDCG@10 {ndcg(maxsim.loc[-1])} against {ndcg(cosine.loc[-1])}; it rejects "
-        f"{rejected['maxsim', -1, -1]:.1%} of edits, the cosine {rejected['cosine', -1, -1]:.1%}",
-        bool(maxsim.ndcg[-1] >= cosine.ndcg_low[-1] and rejected["maxsim", -1, -1] < 0.5),
-    )
+    def over_both(claim: str, effect: Callable[[pd.DataFrame], float], worth: float) -> Claim:
+        """Other queries or other seeds could each have given another result."""
+        found = (positive(f"By {u}", jackknife(t, effect, u), worth) for u, t in tuned.items())
+        return all_of(claim, *found)
+
+    def rejected(share: float, **where: str) -> pd.Series:
+        return by_seed(edits, "rejected", share=share, scoring="cosine", **where)
+
+    costs = over_both("nDCG@10 falls", functools.partial(_drop, "cosine"), _PUBLISHED)
+    hardest = min(edits.kind.unique(), key=lambda kind: rejected(1, kind=kind).mean())
+    partly = at_most(f"Edits rejected, of {hardest}", mean(rejected(1, kind=hardest)), _SOLVED)
+    claims = [
+        costs._replace(claim=f"structural negatives cost {_PUBLISHED:.0%} of nDCG@10 or more"),
+        beats("they teach it to prefer a paraphrase to an edit", rejected(1), rejected(0)),
+        # The paper finds both in one model.
+        all_of("they cost that much, and yet separate the edits only partly", costs, partly),
+        over_both(
+            "MaxSim loses less to them than the pooled cosine",
+            lambda rows: _drop("cosine", rows) - _drop("maxsim", rows),
+            0.02,
+        ),
+    ]
+    return (c._replace(claim=f"{title}: {c.claim}").departing(_DEPARTURE) for c in claims)
 
 
 def _figures(name: str, table: pd.DataFrame) -> dict[str, Figure]:

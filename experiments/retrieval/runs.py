@@ -28,12 +28,13 @@ _SMOKE = {
     "grid.seed": (0, 1),
     "grid.scalars.share": (0, 1),
 }
-_PAPER = {"train.steps": 3375, "train.batch_size": 128}
+_CPU = {"grid.seed": tuple(range(5)), "grid.scalars.share": (0, 1)}
+_PAPER = {"grid.seed": tuple(range(5)), "train.steps": 3375, "train.batch_size": 128}
 SETTINGS: dict[Scale, dict[str, Setting]] = {
     "smoke": {"top": Setting(1, 16, _SMOKE), "whole": Setting(None, 16, _SMOKE)},
     "cpu": {
-        "top": Setting(1, 2000, {}),
-        "whole": Setting(None, 2000, {"grid.scalars.share": (0, 1), "train.steps": 100}),
+        "top": Setting(1, 2000, _CPU),
+        "whole": Setting(None, 2000, _CPU | {"train.steps": 100}),
     },
     "paper": {"top": Setting(1, 100_000, _PAPER), "whole": Setting(None, 100_000, _PAPER)},
 }
@@ -48,7 +49,7 @@ def prepare(scale: Scale) -> None:
 
 
 def work(name: str, scale: Scale, out: Path) -> pd.DataFrame:
-    """The scores, each seed's own and the edits of one setting, told apart by `table`."""
+    """One setting's nDCG by query and by seed, and its edits, told apart by `table`."""
     setting = SETTINGS[scale][name]
     triplets = structural_triplets(setting.triplets)
     model: str | Path = MODEL
@@ -70,7 +71,11 @@ def work(name: str, scale: Scale, out: Path) -> pd.DataFrame:
         config=configure("retrieval", setting.changes),
     )
     print(*found.notes, sep="\n")
-    keys = ["system", "share", "seed", "scoring"]
-    seeds = found.queries.groupby(keys, as_index=False, dropna=False).ndcg.mean()
-    tables = {"scores": found.scores, "seeds": seeds, "edits": found.edits}
+
+    def ndcg(rows: pd.DataFrame, by: str) -> pd.DataFrame:
+        return rows.groupby(["share", "scoring", by], as_index=False, dropna=False).ndcg.mean()
+
+    tables = {"queries": ndcg(found.queries.dropna(subset="share"), "query")}
+    tables["seeds"] = ndcg(found.queries, "seed")
+    tables["edits"] = found.edits[["share", "scoring", "seed", "kind", "rejected"]]
     return pd.concat(tables, names=["table", None]).reset_index(0)

@@ -4,15 +4,25 @@ from collections.abc import Iterator
 
 import pandas as pd
 
-from compjax.report.panels import at
-from experiments.evidence import Claim, higher, number, percent
-from experiments.study import Scale
+from compjax.report.axes import at
+from experiments.evidence import (
+    WORTH,
+    Claim,
+    all_of,
+    at_least,
+    beats,
+    by_seed,
+    exceeds,
+    mean,
+    percent,
+)
 from experiments.subnetworks import sweeps
 
 KINDS = ("constituency", "dependency")
-# In exact match: a fitted model, a difference that matters, and more than "about nothing".
-_FITTED, _GAP, _SOME = 0.95, 0.05, 0.1
+# In exact match: a fitted model, "much better", and more than "about nothing".
+_FITTED, _MUCH, _SOME = 0.95, 0.2, 0.1
 _ERASED = 0.9  # Of a constant probe's loss.
+_DEPARTURE = "the sentences come from this project's grammar"
 
 
 def scores(
@@ -22,117 +32,110 @@ def scores(
     return at(rows, network=network, concept=concept, erased=erased)
 
 
-def findings(table: pd.DataFrame, scale: Scale) -> Iterator[Claim]:
+def _of(rows: pd.DataFrame, column: str, *which: str) -> pd.Series:
+    return by_seed(scores(rows, *which), column)
+
+
+def findings(table: pd.DataFrame) -> Iterator[Claim]:
     """For each target."""
     for (pattern, target), rows in table.groupby(["held_out", "target"]):
         last = rows[(rows.step == rows.step.max()) | rows.step.isna()]
-        fit = scores(last, "base").test
+        fitted, name = _of(last, "test", "base").mean() >= _FITTED, f"{pattern}, {target}"
         for claim in [
-            Claim("the base reaches 95% in distribution", percent(fit), fit.median() >= _FITTED),
-            *(_needs(last, "base", kind, "test") for kind in KINDS),
-            *(_needs(last, "base", f"{kind}:pp", "test") for kind in KINDS),
+            *(_needs(last, kind) for kind in KINDS),
+            *(_needs(last, f"{kind}:pp") for kind in KINDS),
+            _spares_others(last, f"dependency:{pattern}"),
             _generalises(last),
-            *(_needs(last, "subnetwork", kind, "gen") for kind in KINDS),
-            *(_has_shortcut(last, f"{kind}:{pattern}") for kind in KINDS),
+            _has_shortcut(last, f"dependency:{pattern}"),
             _is_slower(rows),
-            *(_is_early(rows, f"{kind}:{pattern}") for kind in KINDS),
+            _is_early(rows, f"dependency:{pattern}"),
         ]:
-            yield claim._replace(claim=f"{pattern}, {target}: {claim.claim}")
+            named = claim._replace(claim=f"{name.replace('_', ' ').capitalize()}: {claim.claim}")
+            yield named.departing(_DEPARTURE).given(fitted, "the model has not fitted")
 
 
-def complexity(table: pd.DataFrame, scale: Scale) -> Iterator[Claim]:
-    """Reliance is the accuracy that an erasure costs beyond its random control."""
+def complexity(table: pd.DataFrame) -> Iterator[Claim]:
+    """Whether small initial weights with strong decay help here."""
     usual, controlled = (rows for _, rows in table.groupby("run", sort=False))
     recipe = "γ = {:g} with λ = {:g}".format(*sweeps.CONTROLLED)
-    fitted = min(scores(rows, "base").test.median() for rows in (usual, controlled)) >= _FITTED
-    for network, split in (("base", "test"), ("subnetwork", "gen")):
-        pair = (scores(rows, network).gen for rows in (controlled, usual))
-        claims = [higher(f"{recipe} makes the {network} generalise better", *pair)]
-        claims += [
-            _rests_more(f"{recipe} makes the {network}", controlled, usual, network, kind, split)
-            for kind in KINDS
-        ]
-        yield from (claim if fitted else claim._replace(holds=None) for claim in claims)
+    fitted = min(_of(rows, "test", "base").mean() for rows in (usual, controlled)) >= _FITTED
+    for network in ("base", "subnetwork"):
+        pair = (_of(rows, "gen", network) for rows in (controlled, usual))
+        found = beats(f"{recipe} makes the {network} generalise better", next(pair), next(pair))
+        yield found.given(fitted, "one has not fitted")
 
 
-def _rests_more(
-    subject: str, rows: pd.DataFrame, rival: pd.DataFrame, network: str, kind: str, split: str
-) -> Claim:
-    random, erased = (
-        [scores(r, network, f"{kind}:pp", how).set_index("seed")[split] for r in (rows, rival)]
-        for how in ("random", "concept")
-    )
-    claim = f"{subject} rest more on the {kind} of PPs"
-    found = higher(claim, random[0] - erased[0], random[1] - erased[1])
-    sides = (
-        f"{name} {percent(a)} against {percent(b)}"
-        for name, (a, b) in (("erased", erased), ("random", random))
-    )
-    # A network that any erasure harms more has less left to lose to this one.
-    comparable = abs(random[0].median() - random[1].median()) < 2 * _GAP
-    return Claim(claim, "; ".join([found.measured, *sides]), found.holds if comparable else None)
+def _words(concept: str) -> str:
+    kind, _, limit = concept.partition(":")
+    return kind + {"": " as a whole", "pp": " of PPs"}.get(limit, " of the held-out phrase")
 
 
-def _needs(rows: pd.DataFrame, network: str, concept: str, split: str) -> Claim:
-    whole, erased, random = (
-        scores(rows, network, concept, e) for e in ("nothing", "concept", "random")
-    )
-    claim = f"{1 if network == 'base' else 3}. the {network} needs {concept} for {split}"
-    found = higher(claim, random[split], erased[split])
-    measured = (
-        f"unscrubbed {percent(whole[split])}; at rank {erased['rank'].median():.1f}, random "
-        f"against erased {found.measured}; probe loss over chance {number(erased.probe)}"
-    )
-    holds = bool(found.holds and random[split].median() - erased[split].median() >= _GAP)
-    # If the control leaves nothing to lose, or the concept survives, a drop shows nothing.
-    decided = holds or (random[split].median() >= _SOME and erased.probe.median() >= _ERASED)
-    return Claim(claim, measured, holds if decided else None)
+def _erased(rows: pd.DataFrame, network: str, concept: str) -> bool:
+    return bool(_of(rows, "probe", network, concept, "concept").mean() >= _ERASED)
+
+
+def _needs(rows: pd.DataFrame, concept: str) -> Claim:
+    random, erased = (_of(rows, "test", "base", concept, how) for how in ("random", "concept"))
+    claim = f"erasing the {_words(concept)} harms the model more than a random erasure"
+    found = beats(claim, random, erased)
+    return found.given(found.holds or _erased(rows, "base", concept), "the concept survives")
+
+
+def _spares_others(rows: pd.DataFrame, concept: str) -> Claim:
+    """The paper's check that an erasure takes its own concept, and not syntax at large."""
+    claim = f"erasing the {_words(concept)} leaves that of a PP on the object decodable"
+    kept = _of(rows, "other_kept", "base", concept, "concept")
+    found = at_least(claim, mean(kept), 0.8).noting("that is what a probe keeps of its gain")
+    return found.given(_erased(rows, "base", concept), "the concept itself survives")
 
 
 def _generalises(rows: pd.DataFrame) -> Claim:
-    found = scores(rows, "subnetwork")
-    rivals = {name: scores(rows, name).gen for name in ("untrained", "random mask", "complement")}
-    better = higher("2. a subnetwork generalises much better", found.gen, scores(rows, "base").gen)
-    best = max(values.median() for values in (scores(rows, "base").gen, *rivals.values()))
-    controls = "; ".join(f"{name} {percent(values)}" for name, values in rivals.items())
-    measured = (
-        f"{better.measured}; {controls}; it keeps {percent(found.density)} of the weights, and "
-        f"scores {percent(found.test)} in distribution"
+    found = _of(rows, "gen", "subnetwork")
+    return all_of(
+        "a subnetwork generalises much better than its model",
+        beats("Against the model", found, _of(rows, "gen", "base"), _MUCH),
+        # All bases share the one untrained network.
+        at_least("Its lead over masks on an untrained one", mean(found - _untrained(rows)), _MUCH),
     )
-    return Claim(
-        better.claim, measured, bool(better.holds and found.gen.median() - best >= 4 * _GAP)
-    )
+
+
+def _untrained(rows: pd.DataFrame) -> float:
+    return scores(rows, "untrained").gen.max()
 
 
 def _has_shortcut(rows: pd.DataFrame, concept: str) -> Claim:
     """A compositional solver would fall to about nothing without the held-out phrase's syntax."""
-    erased, random = (scores(rows, "subnetwork", concept, e) for e in ("concept", "random"))
-    measured = (
-        f"erased {percent(erased.gen)}, random {percent(random.gen)}; probe loss over chance "
-        f"{number(erased.probe)}"
-    )
-    holds = bool(erased.gen.median() >= _SOME)
-    decided = erased.probe.median() >= _ERASED if holds else random.gen.median() >= 2 * _SOME
-    claim = f"3. the subnetwork solves some of gen without {concept}"
-    return Claim(claim, measured, holds if decided else None)
+    erased, random = (_of(rows, "gen", "subnetwork", concept, e) for e in ("concept", "random"))
+    claim = f"the subnetwork solves {_SOME:.0%} of gen without the {_words(concept)}"
+    found = at_least(claim, mean(erased), _SOME)
+    found = found.noting(f"after a random erasure {random.mean():.1%}")
+    if found.holds:
+        return found.given(_erased(rows, "subnetwork", concept), "the concept survives")
+    return found.given(random.mean() >= 2 * _SOME, "any erasure leaves too little")
 
 
-def _progress(rows: pd.DataFrame, split: str) -> pd.Series:
-    """For each seed, the accuracy at the first checkpoint over that at the last."""
+def _progress(rows: pd.DataFrame, split: str) -> pd.DataFrame:
+    """By seed and checkpoint, the accuracy over that at the last."""
     by_step = rows.pivot(index="seed", columns="step", values=split)
-    return (by_step.iloc[:, 0] / by_step.iloc[:, -1]).where(by_step.iloc[:, -1] >= _SOME).dropna()
+    last = by_step.iloc[:, -1]
+    return by_step.div(last.where(last >= _SOME), axis=0)
 
 
 def _is_slower(rows: pd.DataFrame) -> Claim:
-    claim = "4. by the first checkpoint, test is nearer its final accuracy than a subnetwork's gen"
-    return higher(
-        claim, _progress(scores(rows, "base"), "test"), _progress(scores(rows, "subnetwork"), "gen")
+    base, found = (
+        _progress(scores(rows, network), split).iloc[:, :-1].mean(axis=1)
+        for network, split in (("base", "test"), ("subnetwork", "gen"))
     )
+    claim = "along training, the model nears its last test accuracy before a subnetwork its gen"
+    return exceeds(claim, base, found, WORTH, percent)
 
 
 def _is_early(rows: pd.DataFrame, concept: str) -> Claim:
-    claim = f"4. half of what is solved without {concept} is so by the first checkpoint"
-    share = _progress(scores(rows, "subnetwork", concept, "concept"), "gen")
-    if share.empty:
-        return Claim(claim, "too little is solved without it at the end")
-    return Claim(claim, percent(share), bool(share.median() >= 0.5))
+    shares = _progress(scores(rows, "subnetwork", concept, "concept"), "gen")
+    step = max(
+        shares.columns[shares.columns <= shares.columns.max() / 4], default=shares.columns[0]
+    )
+    claim = (
+        f"half of what it solves without the {_words(concept)} is there by a quarter of training"
+    )
+    return at_least(claim, mean(shares[step]), 0.5)

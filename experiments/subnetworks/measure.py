@@ -1,9 +1,13 @@
 """From base runs to one table: each network, at each checkpoint, under each mask and erasure."""
 
+import numpy as np
 import pandas as pd
 
 import compjax
+from compjax import analysis
+from compjax.ops.decoding import PAD
 from compjax.tasks.grammar import grammar_corpus
+from compjax.tasks.rows import take_rows
 from experiments.study import Runs, Scale
 from experiments.subnetworks import sweeps
 
@@ -22,7 +26,8 @@ def _names(run: compjax.Run) -> dict[str, str]:
 
 
 def _measure(run: compjax.Run, scale: Scale, dynamics: bool) -> pd.DataFrame:
-    steps = run.steps[1 if dynamics else -1 :]
+    # Before a sixteenth of training, the model solves next to nothing.
+    steps = [step for step in run.steps if step >= run.steps[-1] / (16 if dynamics else 1)]
     members = run.results[run.results.status == "ok"]
     found = compjax.find_subnetworks(
         [run.snapshot(member, step) for step in steps for member in members.member],
@@ -58,4 +63,26 @@ def _measure(run: compjax.Run, scale: Scale, dynamics: bool) -> pd.DataFrame:
 
     table = pd.concat(tables).rename(columns={"test_accuracy": "test", "gen_accuracy": "gen"})
     seeds = table.base_member.map(members.set_index("member").seed)
-    return table.assign(step=table.base_step, seed=seeds)[_KEPT]
+    table = table.assign(step=table.base_step, seed=seeds)[_KEPT]
+    concept = f"dependency:{_names(run)['held_out']}"
+    pair = concepts[concept], concepts["dependency:pp_on_object"]
+    kept = run.map(lambda snapshot: _kept(snapshot, *pair), steps=-1).set_index("seed").value
+    chosen = (table.network == "base") & (table.concept == concept) & (table.erased == "concept")
+    return table.assign(other_kept=table.seed.map(kept).where(chosen & (table.step == steps[-1])))
+
+
+def _kept(snapshot: compjax.Snapshot, erased: np.ndarray, other: np.ndarray) -> float:
+    """What a probe for another concept keeps of its gain over a constant, once one is erased."""
+    x = snapshot.task.inputs(snapshot.task.rows["scrub"])
+    real, half = x["source"] != PAD, len(erased) // 2
+    fitted, probed = take_rows(x, np.arange(half)), take_rows(x, np.arange(half, len(erased)))
+    model = snapshot.apply_fn, snapshot.params
+    erasers = analysis.fit_erasers(*model, fitted, erased[:half], sweeps.SITES, real=real[:half])
+    site, gains = list(erasers)[-1], []
+    for edits in ({name: eraser.__call__ for name, eraser in erasers.items()}, {}):
+        read = analysis.with_sites(snapshot.apply_fn, edits, [site])
+        _, sites = compjax.jit(read)(snapshot.params, probed)
+        features, labels = (np.asarray(a)[real[half:]] for a in (sites[site], other[half:]))
+        probe = analysis.concept_probe(features, labels, groups=np.nonzero(real[half:])[0])
+        gains.append(probe.chance_loss - probe.loss)
+    return gains[0] / gains[1]

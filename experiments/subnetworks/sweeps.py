@@ -5,7 +5,7 @@ from typing import Any
 
 from ml_collections import ConfigDict
 
-from experiments.study import Scale, configure
+from experiments.study import LEAN, Scale, configure
 
 TARGETS = ("japanese", "logical_form")
 PATTERNS = ("pp_on_recipient", "pp_on_subject")
@@ -30,12 +30,13 @@ _BASE: dict[Scale, dict[str, Any]] = {
         "model.heads": 1,
         "grid.seed": (0,),
         "train.steps": 4,
-        "train.checkpoint_every": 2,
+        "checkpoint.log_spaced": 2,
         "train.batch_size": 8,
         "train.buckets": 1,
     },
     "cpu": {
-        "grid.seed": (0, 1, 2),
+        "grid.seed": (0, 1, 2, 3, 4),
+        "checkpoint.log_spaced": 13,  # Each has about twice the steps of the one before.
         "task.id_rows": 500,
         "task.ood_rows": 2500,
         "task.scrub_rows": 2000,
@@ -51,13 +52,13 @@ _BASE: dict[Scale, dict[str, Any]] = {
         "model.width": 512,
         "model.depth": 3,
         "model.dropout": 0.1,
-        "grid.seed": (0, 1, 2),
+        "grid.seed": (0, 1, 2, 3, 4),
         "grid.learning_rate": 1e-4,
         "optimizer.clip_norm": None,
         "optimizer.schedule": "constant",
         "optimizer.warmup": 0.04,
         "train.steps": 500 * _EPOCH,
-        "train.checkpoint_every": 100 * _EPOCH,
+        "checkpoint.log_spaced": 19,
         "train.batch_size": 256,
         "eval.every": 20 * _EPOCH,
     },
@@ -82,7 +83,7 @@ _MASKS: dict[Scale, dict[str, Any]] = {
 def base(scale: Scale, pattern: str, target: str, *changes: dict[str, Any]) -> ConfigDict:
     """The `grammar` preset, with hints. One pass gives the exact match that decoding would."""
     task = {"task.held_out": pattern, "task.target": target, "task.decode": False}
-    lean = {"checkpoint.weights_only": True, "eval.predictions": False}
+    lean = LEAN | {"eval.predictions": False}
     return configure("grammar", _BASE[scale], task, lean, *changes)
 
 

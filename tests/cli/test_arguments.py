@@ -85,6 +85,7 @@ def test_presets_are_listed_and_print_as_overrides(capsys):
     assert names == [
         "sequences",
         "graphs",
+        "graphs_edge",
         "table",
         "anchor",
         "anchor_paper_s",

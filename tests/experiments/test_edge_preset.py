@@ -18,7 +18,7 @@ def test_the_edge_transformer_fits_unseen_chains_and_beats_its_baseline(tmp_path
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("preset", "metric", "floor"),
-    [("clutrr", "accuracy_k10", 0.9), ("cogs_tags", "gen_accuracy", 0.75)],
+    [("clutrr", "accuracy_k10", 0.9), ("cogs_tags", "gen_accuracy", 0.874)],
 )
 @pytest.mark.long
 def test_a_preset_on_published_data(public_data, preset, metric, floor, tmp_path):

@@ -1,33 +1,79 @@
 import numpy as np
 import pandas as pd
 import pytest
+from scipy import stats
 from sklearn.metrics import roc_auc_score
 
 from experiments import evidence
-from experiments.evidence import auroc, higher
+from experiments.evidence import Claim, all_of, at_least, at_most, auroc, beats, mean
+
+NOISE = np.array([-0.02, 0.01, 0.0, 0.02, -0.01])
 
 
-def test_a_claim_needs_every_seed_and_counts_a_diverged_one_as_zero():
-    def compare(better, worse):
-        return evidence.compare("", pd.Series(better), pd.Series(worse))
+def seeds(values, first=0):
+    return pd.Series(values, pd.RangeIndex(first, first + len(values), name="seed"), float)
 
-    assert compare([0.9, 0.7, 0.8], [0.1, 0.6, None]) == (
-        "",
-        "80.0% (70.0 to 90.0) against 10.0% (0.0 to 60.0), 3 seeds each",
-        True,
+
+def test_intervals_are_those_of_scipy():
+    a, b = np.random.default_rng(0).normal(size=(2, 7))
+    paired, welch = stats.ttest_rel(a, b), stats.ttest_ind(a, b, equal_var=False)
+    assert evidence.difference(seeds(a), seeds(b))[1:3] == pytest.approx(
+        paired.confidence_interval()
     )
-    assert not compare([0.9, 0.5, 0.8], [0.1, 0.6, 0.2]).holds
-    assert not compare([0.9, None, 0.8], [0.1, 0.2, 0.2]).holds
+    apart = evidence.difference(seeds(a), seeds(b, first=10))
+    assert apart[1:3] == pytest.approx(welch.confidence_interval())
+    plain = stats.ttest_1samp(a, 0).confidence_interval()
+    assert mean(seeds(a))[1:3] == pytest.approx(plain)
+    rows = seeds(a).reset_index(name="a")
+    assert evidence.jackknife(rows, lambda t: t.a.mean())[1:3] == pytest.approx(plain)
 
 
-def test_three_seeds_must_not_overlap_and_ties_are_no_evidence():
-    def holds(better, worse):
-        return higher("", pd.Series(better), pd.Series(worse)).holds
+@pytest.mark.parametrize(
+    ("first", "second", "verdict"),
+    [
+        (0.8 + NOISE, 0.5 - NOISE, True),
+        (0.5 + NOISE, 0.5 - NOISE / 2, False),
+        (0.52 + NOISE / 10, 0.5 + 0 * NOISE, False),  # Real, but not worth having.
+        (0.55 + 10 * NOISE, 0.5 + 0 * NOISE, None),
+        (0.01 + NOISE / 10, 0.01 + 0 * NOISE, None),  # The floor.
+        (0.99 + NOISE / 10, 0.99 + 0 * NOISE, None),  # The ceiling.
+        ([0.9] * 4, [0.1] * 4, None),
+        ([0.9] * 4 + [np.nan], [0.1] * 5, None),
+        ([0.9] * 5, [0.1] * 5, True),
+    ],
+)
+def test_a_comparison_has_three_verdicts(first, second, verdict):
+    assert beats("", seeds(first), seeds(second)).holds is verdict
 
-    assert holds([0.5, 0.6, 0.7], [0.1, 0.2, None])
-    assert not holds([0.5, 0.6, 0.25], [0.1, 0.2, 0.3])
-    assert not holds([0.1, 0.1, 0.0], [0.0, 0.0, 0.0])
-    assert not holds([0.1, 0.2, 0.3], [0.5, 0.6, 0.7])
+
+def test_shared_seeds_are_paired():
+    luck = np.linspace(0.1, 0.8, 5)
+    assert beats("", seeds(luck + 0.1 + NOISE), seeds(luck)).holds
+    assert beats("", seeds(luck + 0.1 + NOISE), seeds(luck, first=5)).holds is None
+
+
+@pytest.mark.parametrize("bimodal", [False, True])
+def test_wrong_verdicts_are_rare(bimodal):
+    rng = np.random.default_rng(0)
+    draws = rng.normal(0.45, 0.03, (400, 2, 5)) + bimodal * 0.4 * rng.choice([-1, 1], (400, 2, 5))
+    assert np.mean([beats("", seeds(a), seeds(b)).holds is True for a, b in draws]) < 0.05
+    assert np.mean([beats("", seeds(a + 0.05), seeds(b)).holds is False for a, b in draws]) < 0.05
+
+
+def test_a_bound_needs_the_whole_interval():
+    found = mean(seeds(0.9 + NOISE))
+    assert [at_least("", found, bound).holds for bound in (0.85, 0.9, 0.95)] == [True, None, False]
+    assert [at_most("", found, bound).holds for bound in (0.85, 0.9, 0.95)] == [False, None, True]
+    assert at_least("", found, 0.85).measured == "90.0% (88.0% to 92.0%), 5 seeds"
+
+
+def test_only_the_authors_protocol_refutes_and_a_claim_needs_all_its_parts():
+    holds, unsure, fails = (Claim("", "", verdict) for verdict in (True, None, False))
+    assert [c.departing("it is small").holds for c in (holds, unsure, fails)] == [True, None, None]
+    assert fails.departing(None).holds is False
+    assert [c.given(False, "no fit").holds for c in (holds, fails)] == [None, None]
+    pairs = [(holds, holds), (holds, unsure), (unsure, fails)]
+    assert [all_of("", *pair).holds for pair in pairs] == [True, None, False]
 
 
 def test_auroc_matches_scikit_learn_and_compares_within_strata():

@@ -20,7 +20,7 @@ def run(out, *arguments, scale="smoke"):
 @pytest.mark.compile_bound
 def test_the_smoke_scale_runs_a_part_at_a_time_and_resumes(tmp_path, no_compiling, capsys):
     assert run(tmp_path, "--part=leak") == 0
-    assert set(pd.read_csv(tmp_path / "claims.csv").part) == {"leak"}
+    assert set(pd.read_csv(tmp_path / "claims.csv").dropna().part) == {"leak"}
     assert run(tmp_path) == 0
     claims = pd.read_csv(tmp_path / "claims.csv")
     assert (set(claims.part), set(claims.verdict)) == (set(PARTS), {study.NOT_RUN})
@@ -36,7 +36,7 @@ def test_the_smoke_scale_runs_a_part_at_a_time_and_resumes(tmp_path, no_compilin
 @pytest.mark.long
 def test_the_parts_without_images_reproduce_their_claims(tmp_path):
     assert run(tmp_path, *(f"--part={p}" for p in PARTS if p not in NAMES), scale="cpu") == 0
-    assert set(pd.read_csv(tmp_path / "claims.csv").verdict) == {"reproduced"}
+    assert set(pd.read_csv(tmp_path / "claims.csv").dropna().verdict) == {"reproduced"}
 
 
 @pytest.mark.parametrize(

@@ -67,7 +67,7 @@ def test_a_correlation_between_keywords_is_none_within_them():
 
     def holds(priming):
         rows = pd.DataFrame({"log10_probability": own - words, "priming": priming}, index)
-        return [claim.holds for claim in claims._correlations("", rows)]
+        return [bool(claim.holds) for claim in claims._probability("", rows)]
 
     assert holds(words + noise) == [True, False]
     assert holds(words + noise - own) == [True, True]

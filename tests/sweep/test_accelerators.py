@@ -37,8 +37,8 @@ def arguments(group, engine):
 # The task that each model is lowered on. A model that is missing here fails the tests.
 TASKS = {
     "anchor": ["mlp", "one_hot_mlp", "transformer"],
-    "edge": ["edge", "relation", "relation_updating"],
-    "cogs_tags": ["edge_tagger", "universal_tagger", "transformer_tagger"],
+    "edge": ["edge", "relation", "relation_updating", "composition"],
+    "cogs_tags": ["edge_tagger", "edge_lexicon_tagger", "universal_tagger", "transformer_tagger"],
     "scan": ["edge_seq2seq", "universal_seq2seq", "transformer_seq2seq", "decoder_seq2seq"],
     "images": ["convnet", "resnet", "vit"],
     "concepts": ["unet"],
@@ -53,6 +53,8 @@ def family_config(family, folder):
     small |= {"train.buckets": 2 if name == "relation" else 1}
     if hasattr(MODELS[name], "heads"):
         small["model.heads"] = 2
+    if name == "composition":
+        small |= {"model.width": None, "model.heads": None}
     if preset == "cogs_tags":
         small["task.data"] = stand_ins.write_cogs(folder)
     elif preset == "scan":

@@ -128,7 +128,7 @@ def test_the_wrong_kind_of_model_and_missing_data_are_the_users_mistakes(
 ):
     with pytest.raises(InputError, match="an encoder-decoder takes"):
         medians(tmp_path, "cogs_tags", "edge_seq2seq", stand_ins.write_cogs(tmp_path / "cogs"))
-    with pytest.raises(InputError, match="suits the data: edge_tagger, universal_tagger"):
+    with pytest.raises(InputError, match="suits the data: edge_tagger, edge_lexicon_tagger"):
         medians(tmp_path, "cogs_tags", "edge", str(tmp_path / "cogs"))
     monkeypatch.setenv("COMPJAX_DATA", str(tmp_path))
     assert main(["sweep", "clutrr", f"--out={tmp_path / 'run'}"]) == 2

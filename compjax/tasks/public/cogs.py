@@ -39,7 +39,7 @@ def cogs_tags_task(
     Raises:
         InputError: If a file is missing or damaged, or a row is malformed or cannot be tagged.
     """
-    splits = _read(test, data, train_rows)
+    splits = read_splits(test, data, train_rows)
     rows, fields = listed(splits)
     numbers, groups = case_groups(row.case for row in rows.get("gen", ()))
 
@@ -72,11 +72,12 @@ def cogs_task(
     Raises:
         InputError: If a file is missing or damaged, or a row is malformed.
     """
-    splits = _read(test, data, train_rows)
+    splits = read_splits(test, data, train_rows)
     return lines_task(splits, ["gen"], decode=decode, name="cogs", components=_cases(splits))
 
 
-def _read(test: bool, data: str | None, train_rows: int | None) -> dict[str, dict[int, Line]]:
+def read_splits(test: bool, data: str | None, train_rows: int | None) -> dict[str, dict[int, Line]]:
+    """The published rows by split and number, under the options of `cogs_task`."""
     splits: dict[str, list[Line]] = {}
     for split in _SHA256 if test else ("train", "dev"):
         path = PublicFile(f"cogs/{split}.tsv", f"{_URL}/{split}.tsv", _SHA256[split]).locate(data)

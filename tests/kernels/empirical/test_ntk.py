@@ -71,6 +71,7 @@ def family(name, depth=2):
         "real": tokens > 0,
         "query": np.tile([0, 1], (3, 1)),
     }
+    sizes = {"depth": depth, "latent": 0} if name == "composition" else sizes
     return MODELS[name](num_outputs=2, edge_labels=3, **sizes), graph
 
 

@@ -35,6 +35,8 @@ def test_scan_as_windows_saves_it_and_with_a_bad_row(tmp_path):
         ("length", (16_990, 3920)),
         ("addprim_jump", (14_670, 7706)),
         ("addprim_turn_left", (21_890, 1208)),
+        ("mcd1", (8365, 1045)),
+        ("mcd2", (8365, 1045)),
     ],
 )
 def test_the_published_scan_splits(public_data, split, rows):
