@@ -103,6 +103,12 @@ def decodability(snapshot: compjax.Snapshot) -> float:
 
 
 def _claims(table: pd.DataFrame) -> Iterator[Claim]:
+    is_small = table[_WIDTH].max() < _WIDTHS["paper"][-1]
+    departure = "the teacher has half the modules" if is_small else None
+    return (claim.departing(departure) for claim in _findings(table))
+
+
+def _findings(table: pd.DataFrame) -> Iterator[Claim]:
     grid, kinds = (table[table.sweep == name] for name in ("coverage", "supports"))
     most = {axis: grid[axis].max() for axis in (_COVERAGE, _WIDTH)}
     best, sparse, narrow = (
