@@ -144,7 +144,7 @@ def test_links_lead_to_files():
 def test_links_lead_to_headings():
     def headings(file):
         titles = re.findall(r"^#+ (.+)", file.read_text().lower(), re.M)
-        return [re.sub(r"[^\w -]", "", title).replace(" ", "-") for title in titles]
+        return [re.sub(r"\]\(.*?\)|[^\w -]", "", title).replace(" ", "-") for title in titles]
 
     wanted = [(page, *link) for page in [*PAGES, *NOTEBOOKS] for link in links(page) if link[1]]
     assert [(page, name) for page, file, name in wanted if name not in headings(file)] == []

@@ -85,4 +85,4 @@ def _kept(snapshot: compjax.Snapshot, erased: np.ndarray, other: np.ndarray) -> 
         features, labels = (np.asarray(a)[real[half:]] for a in (sites[site], other[half:]))
         probe = analysis.concept_probe(features, labels, groups=np.nonzero(real[half:])[0])
         gains.append(probe.chance_loss - probe.loss)
-    return gains[0] / gains[1]
+    return gains[0] / gains[1] if gains[1] > 0 else np.nan

@@ -43,7 +43,11 @@ def table(rng, count):
 @pytest.mark.filterwarnings("ignore:size is outside its training range")
 @pytest.mark.parametrize(
     ("write", "suffix", "settings"),
-    [(sequences, "tsv", {}), (graphs, "jsonl", {}), (table, "csv", {"task.target": "price"})],
+    [
+        (sequences, "tsv", {}),
+        (graphs, "jsonl", {"model.width": None}),
+        (table, "csv", {"task.target": "price"}),
+    ],
     ids=["sequences", "graphs", "table"],
 )
 def test_a_sweep_reads_as_text_and_answers(write, suffix, settings, tmp_path, monkeypatch):
