@@ -34,7 +34,7 @@ _PAPER: dict[str, dict[str, Any]] = {
 
 def regimes(scale: Scale, out: Path) -> Sweeps:
     """One hidden layer on transitive equivalence, from a tiny and from a standard start."""
-    sizes = {"smoke": (16, 4, 1), "cpu": (2000, 4000, 6), "paper": (10_000, 10_000, 6)}
+    sizes = {"smoke": (16, 4, 1), "cpu": (2000, 4000, 24), "paper": (10_000, 10_000, 24)}
     width, steps, seeds = sizes[scale]
     settings = {
         "task.name": "transitive_equivalence",
