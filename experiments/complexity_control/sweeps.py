@@ -63,7 +63,7 @@ def departure(table: pd.DataFrame) -> str | None:
 
 def phases(scale: Scale, out: Path) -> Sweeps:
     """The full diagram, with the stable ranks monitored."""
-    grid: Changes = {"monitor.measures": ("stable_rank",)} | seeds(scale, 16)
+    grid: Changes = {"monitor.measures": ("stable_rank",)} | seeds(scale, 8)
     if scale == "cpu":
         grid["grid.gamma"] = (0.3, 0.4, 0.45, 0.5, 0.55, 0.6, 0.7, 0.8)
         grid |= {"grid.weight_decay": (0.01, 0.1, 1.0), "eval.every": 50, "eval.rows": 256}
@@ -117,7 +117,7 @@ def equal_gamma(scale: Scale, out: Path) -> Sweeps:
     """Members of one γ that end in different phases: in the diagram, and in the authors' model."""
     changes: Changes = {"grid.gamma": (0.5, 0.8), "grid.weight_decay": (0.01, 0.3)}
     sized = {} if scale == "paper" else _MODEL_S | _LONGER
-    few_rows = Sweep(_anchor(scale, sized, changes, seeds(scale, 16)))
+    few_rows = Sweep(_anchor(scale, sized, changes, seeds(scale, 8)))
     return phases(scale, out) | {"few_rows": few_rows}
 
 
