@@ -124,8 +124,10 @@ def exceeds(
 ) -> Claim:
     """That the first measure is higher than the second."""
     found = positive(claim, difference(first, second), worth, show)
-    means = f"{show(first.mean())} against {show(second.mean())}"
-    return found._replace(measured=f"{means}: a gap of {found.measured}")
+    # Over the units that the gap has, which pairing may have thinned.
+    lower, higher, gap, *_ = seed_difference(second.astype(float), first.astype(float))
+    means = f"{show(higher)} against {show(lower)}: a gap of " * math.isfinite(gap)
+    return found._replace(measured=means + found.measured)
 
 
 def beats(

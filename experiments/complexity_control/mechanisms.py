@@ -23,12 +23,6 @@ _SIGNS = {
     "rank_lost": ("the first queries lose stable rank", 0.1),
     "embedding_order": ("the keys' embeddings are ordered", 0.1),
 }
-# The authors' model of each phase.
-_ARMS: dict[int, dict[str, float | str]] = {
-    1: {"gamma": 0.2, "variant": "main"},
-    2: {"gamma": 0.5, "variant": "non_inferential"},
-    3: {"gamma": 0.8, "variant": "main"},
-}
 
 
 def _measure(runs: Runs, scale: Scale) -> pd.DataFrame:
@@ -40,7 +34,7 @@ def _measure(runs: Runs, scale: Scale) -> pd.DataFrame:
         found = last.join(first.filter(like="_before")).join(run.results.phase)
         found = found.assign(rank_lost=1 - found.stable_rank / found.stable_rank_before, run=name)
         found["rows"] = run.member(0).task.size("train")
-        tables.append(found.drop(columns="step").rename(columns={"task.variant": "variant"}))
+        tables.append(found.drop(columns="step"))
     return pd.concat(tables)
 
 
@@ -62,7 +56,7 @@ def _before(snapshot: compjax.Snapshot) -> dict[str, float]:
 def _authors_claims(table: pd.DataFrame) -> Iterator[Claim]:
     def of(phase: int, column: str) -> pd.Series:
         # A seed that ends in another phase is not the model that the authors describe.
-        return by_seed(at(table, phase=phase, **_ARMS[phase]), column)
+        return by_seed(at(table, phase=phase, run=f"phase_{phase}"), column)
 
     merged, departure = of(2, "key_masked"), sweeps.departure(table)
     claim = "With the key masked, swapped anchors merge in the phase-2 model"
@@ -90,17 +84,19 @@ def _equal_gamma_claims(table: pd.DataFrame) -> Iterator[Claim]:
 
 def _pictures(runs: Runs) -> dict[str, Figure]:
     """The cosines behind the masking scores, of each phase's median member."""
-    run = runs["authors"]
-    return {"masking": _cosines(run)} if run.results.phase.notna().any() else {}
+    medians = {}
+    for phase, run in enumerate(runs.values(), 1):
+        members = run.results[run.results.phase == phase].sort_values("ood_accuracy").member
+        if len(members):
+            medians[phase] = run.snapshot(members.iloc[len(members) // 2])
+    return {"masking": _cosines(medians)} if medians else {}
 
 
-def _cosines(run: compjax.Run) -> Figure:
-    phases = run.results.sort_values("ood_accuracy").groupby("phase").member
-    figure = Figure((10, 2.3 * len(phases) + 0.7), layout="constrained")
-    axes = figure.subplots(len(phases), 4, squeeze=False)
+def _cosines(snapshots: dict[int, compjax.Snapshot]) -> Figure:
+    figure = Figure((10, 2.3 * len(snapshots) + 0.7), layout="constrained")
+    axes = figure.subplots(len(snapshots), 4, squeeze=False)
     panels = [(name, masked) for name in _MASKINGS for masked in (True, False)]
-    for row, (phase, members) in zip(axes, phases, strict=True):
-        snapshot = run.snapshot(members.iloc[len(members) // 2])
+    for row, (phase, snapshot) in zip(axes, snapshots.items(), strict=True):
         row[0].set_ylabel(f"phase {phase}: member {snapshot.member}")
         for ax, (name, masked) in zip(row, panels, strict=True):
             means = _MASKINGS[name](snapshot.task).cosines(snapshot, masked)
@@ -119,6 +115,6 @@ def _cosines(run: compjax.Run) -> Figure:
 
 
 PARTS = {
-    "mechanisms": Part(sweeps.authors, _authors_claims, measure=_measure, pictures=_pictures),
+    "mechanisms": Part(sweeps.mechanisms, _authors_claims, measure=_measure, pictures=_pictures),
     "equal_gamma": Part(sweeps.equal_gamma, _equal_gamma_claims, measure=_measure),
 }

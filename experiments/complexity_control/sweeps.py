@@ -79,6 +79,21 @@ def authors(scale: Scale, out: Path) -> Sweeps:
     return {"authors": Sweep(_anchor(scale, changes))}
 
 
+def mechanisms(scale: Scale, out: Path) -> Sweeps:
+    """The authors' model of each phase."""
+    arms = {1: (0.2, "main"), 2: (0.5, "non_inferential"), 3: (0.8, "main")}
+    sweeps = {}
+    for phase, (gamma, variant) in arms.items():
+        changes: Changes = {"grid.gamma": gamma, "task.variant": variant} | seeds(scale, 20)
+        if scale != "paper":
+            changes |= _MODEL_S | {"task.train_rows": _MANY_ROWS, "grid.learning_rate": 1e-3}
+            # Under the authors' decay, a model this small seldom reaches phase 3.
+            changes["grid.weight_decay"] = 0.3 if phase == 3 else 0.04
+            changes |= {"train.steps": 5000, "eval.every": 5000}
+        sweeps[f"phase_{phase}"] = Sweep(_anchor(scale, changes))
+    return sweeps
+
+
 def solution_map(scale: Scale, out: Path) -> Sweeps:
     """The non-inferential variant over the rows and the rate, in two shapes of model."""
     grid: Changes = _LONGER | {"task.variant": "non_inferential", "grid.gamma": (0.5, 0.8)}

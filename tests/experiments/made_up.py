@@ -66,12 +66,12 @@ SIGNS = ("anchor_masked", "anchor_masked_unmasked", "condensation", "rank_lost",
 
 
 def mechanisms(holds):
-    def row(gamma, **_):
-        phase = {0.2: 1, 0.5: 2, 0.8: 3}[gamma]
+    def row(run, **_):
+        phase = int(run[-1])
         merged = {"key_masked": gain(holds, phase > 1), "key_masked_before": 0.4}
         return dict.fromkeys(SIGNS, gain(holds, phase == 3)) | merged | {"phase": phase, "rows": 9}
 
-    return table(row, gamma=(0.2, 0.5, 0.8), variant=("main", "non_inferential"))
+    return table(row, run=("phase_1", "phase_2", "phase_3"))
 
 
 def equal_gamma(holds):

@@ -52,6 +52,12 @@ def test_shared_seeds_are_paired():
     assert beats("", seeds(luck + 0.1 + NOISE), seeds(luck, first=5)).holds is None
 
 
+def test_the_means_beside_a_gap_are_of_the_seeds_that_it_has():
+    first, second = seeds([0.0] + [0.8] * 5), seeds([0.5] * 5 + [1.0], first=1)
+    assert beats("", first, second).measured.startswith("80.0% against 50.0%: a gap of 30.0%")
+    assert beats("", first * np.nan, second).measured.startswith("no value, 0 seeds")
+
+
 @pytest.mark.parametrize("bimodal", [False, True])
 def test_wrong_verdicts_are_rare(bimodal):
     rng = np.random.default_rng(0)
