@@ -66,10 +66,10 @@ def _claims(table: pd.DataFrame) -> Iterator[Claim]:
         blocks = own.set_index("layer").rename_axis("block")
         ranks = blocks.filter(like="stable_rank").div(blocks.stable_rank_random, axis=0)
         ranks = ranks.groupby("block").mean()
-        claim = f"{model} has lower stable ranks than its entries shuffled, as shares of random"
+        claim = f"Shuffling {model}'s entries raises its stable ranks, as shares of random ones"
         yield exceeds(claim, ranks.stable_rank_shuffled, ranks.stable_rank, 0.1)
         means = blocks.filter(like="condensation").groupby("block").mean()
-        claim = f"{model} is more condensed than its entries shuffled"
+        claim = f"{model} is more condensed than its entries shuffled, by 0.05"
         yield exceeds(claim, means.condensation, means.condensation_shuffled, 0.05)
 
 
