@@ -13,7 +13,7 @@ from compjax.models.trees import flatten, unflatten
 from compjax.report import style
 from experiments.complexity_control import sweeps
 from experiments.complexity_control.networks import EXPERTS
-from experiments.evidence import Claim, all_of, at_least, by_seed, difference, exceeds, percent
+from experiments.evidence import Claim, all_of, at_least, beats, by_seed, difference, exceeds
 from experiments.study import Part, Runs, Scale
 
 _MARGIN = 0.05
@@ -66,10 +66,10 @@ def _claims(table: pd.DataFrame) -> Iterator[Claim]:
         ("silencing a large expert, more than a small one, harms facts more than sums", "reliance"),
     ]:
         claim = f"Experts of mixed γ, against all at 0.55: {claim}"
-        yield exceeds(claim, *pair(column, "between"), _MARGIN, percent)
+        yield exceeds(claim, *pair(column, "between"), _MARGIN)
     yield all_of(
         "Experts of mixed γ recall better than small ones alone, and generalise within 5 points",
-        exceeds("Recall", *pair("memory", "small"), _MARGIN, percent),
+        beats("Recall", *pair("memory", "small")),
         at_least("OOD accuracy, less theirs", difference(*pair("ood", "small")), -_MARGIN),
     )
 

@@ -53,6 +53,11 @@ def test_a_control_overturns_a_finding(change, claim, verdict, monkeypatch):
     assert [holds for name, holds in found.items() if claim in name] == [verdict]
 
 
+def test_experts_that_all_recall_every_fact_refute_nothing():
+    found = verdicts("complexity_control", "experts", made_up.experts(True).assign(memory=1.0))
+    assert [holds for name, holds in found.items() if "recall better" in name] == [None]
+
+
 def test_retrieval_needs_both_halves_in_one_model(monkeypatch):
     monkeypatch.setattr(Claim, "departing", lambda claim, how: claim)
     found = verdicts("retrieval", "whole", made_up.retrieval(True).assign(rejected=1.0))
