@@ -137,7 +137,7 @@ def recall(holds):
         }
 
     methods = ("model", "mixed", "neighbours")
-    return table(row, gamma=(0.3, 0.8), weight_decay=(0.01, 1.0), method=methods)
+    return table(row, gamma=(0.3, 0.8), weight_decay=(0.01, 0.6, 1.0), method=methods)
 
 
 def pretrained(holds):
@@ -146,7 +146,7 @@ def pretrained(holds):
         condensed = {"condensation": gain(holds, True), "condensation_shuffled": 0.4}
         return ranks | condensed | {"stable_rank_random": 1.0, "layer": seed}
 
-    return table(row, model=["gpt2"])
+    return table(row, model=("distilgpt2", "gpt2"))
 
 
 def contest(score, **axes):
