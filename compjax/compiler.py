@@ -10,6 +10,8 @@ import jaxlib.version
 # These hand sums of broadcast products to YNNPACK, which gets some wrong and crashes on others.
 AFFECTED_VERSIONS = ("0.10.2", "0.11.0")
 YNNPACK_SHARE = "xla_cpu_experimental_ynn_fusion_type"
+# On a GPU, XLA otherwise compiles and times many Triton kernels for each matrix product.
+WITHOUT_TRITON_PRODUCTS: dict[str, object] = {"xla_gpu_enable_triton_gemm": False}
 
 
 def is_affected() -> bool:
@@ -18,7 +20,9 @@ def is_affected() -> bool:
 
 
 def quickly() -> dict[str, object]:
-    """Compiler options for a program that would take a CPU longer to optimise than to run."""
+    """Compiler options for a program that would take longer to optimise than to run."""
+    if jax.default_backend() == "gpu":
+        return WITHOUT_TRITON_PRODUCTS | {"xla_gpu_autotune_level": 0}
     if jax.default_backend() != "cpu":
         return {}
     options: dict[str, object] = {"xla_backend_optimization_level": 0}

@@ -7,6 +7,7 @@ and batched forms are all contractions again: so forward mode and higher derivat
 
 Broadcasting, multiplying and calling `sum` is no faster, and on a CPU jaxlib 0.10.2 can get it
 wrong for a batch of one. On a CPU the operands are also laid out so that the loop is vectorised.
+A GPU is the other way round: there XLA fuses such a sum, and the unrolled one is slow.
 """
 
 import functools
@@ -84,6 +85,16 @@ def _evaluate(*operands: jax.Array, axes: Axes) -> jax.Array:
     if loops:
         total = jax.lax.fori_loop(0, loops, add_terms, total)
     return total.sum(tuple(range(len(summed) - 1))) if len(summed) > 1 else total
+
+
+def _evaluate_on_gpu(*operands: jax.Array, axes: Axes) -> jax.Array:
+    """With the summed axes first, so that neighbouring threads read neighbours."""
+    *inputs, result = axes
+    summed = "".join(name for name in _sizes(operands, axes) if name not in result)
+    # Without barriers, XLA may store a product that two sums share, or merge their loops.
+    pairs = zip(jax.lax.optimization_barrier(operands), inputs, strict=True)
+    terms = functools.reduce(operator.mul, (_aligned(*pair, summed + result) for pair in pairs))
+    return jax.lax.optimization_barrier(terms.sum(range(len(summed))))
 
 
 def _evaluate_on_cpu(*operands: jax.Array, axes: Axes) -> jax.Array:
@@ -182,10 +193,8 @@ def _batch(
 
 _contract_p.def_impl(_evaluate)
 _contract_p.def_abstract_eval(_shape)
-mlir.register_lowering(_contract_p, mlir.lower_fun(_evaluate, multiple_results=False))
-mlir.register_lowering(
-    _contract_p, mlir.lower_fun(_evaluate_on_cpu, multiple_results=False), platform="cpu"
-)
+for _where, _form in {None: _evaluate, "cpu": _evaluate_on_cpu, "cuda": _evaluate_on_gpu}.items():
+    mlir.register_lowering(_contract_p, mlir.lower_fun(_form, multiple_results=False), _where)
 ad.primitive_jvps[_contract_p] = _jvp
 ad.primitive_transposes[_contract_p] = _transpose
 batching.primitive_batchers[_contract_p] = _batch

@@ -16,6 +16,7 @@ from compjax import compiler
 from compjax.devices import core_count
 from compjax.reuse import Reused
 from compjax.sweep.cpu_forms import in_cpu_forms
+from compjax.sweep.gpu_forms import in_gpu_forms
 from compjax.sweep.plan import Plan
 from compjax.sweep.streaming import Stream
 from compjax.tasks.rows import count_rows, take_rows
@@ -23,9 +24,11 @@ from compjax.tasks.task import Evaluate
 from compjax.training import steps
 from compjax.training.hyper import Numbers, as_values
 from compjax.training.recipe import Recipe, Shared
+from compjax.training.settings import TrainSettings
 from compjax.training.state import State
 
 _MEMBERS, _BATCH, _EVERYWHERE = PartitionSpec("members"), PartitionSpec("batch"), PartitionSpec()
+_FORMS = {"cpu": in_cpu_forms, "gpu": in_gpu_forms}
 
 
 class Engine:
@@ -61,8 +64,8 @@ class Engine:
         options = {"out_shardings": self._by_member, "compiler_options": compiler.quickly()}
         self.init = Reused(init, options)
         self.where = Reused(jax.vmap(optax.tree.where), options)
-        self.advance = self._mapped(steps.advance, donate=True)
-        self.advance_once = self._mapped(steps.advance_once, donate=True, own=3)
+        self.advance = self._mapped(steps.advance, trains=True)
+        self.advance_once = self._mapped(steps.advance_once, trains=True, own=3)
         # Splits with the same function share one program.
         evaluator = functools.cache(functools.partial(self._mapped, _score))
         self.evaluate = {name: evaluator(recipe.task.evaluator(name)) for name in recipe.task.rows}
@@ -141,7 +144,7 @@ class Engine:
         self,
         function: Callable[..., chex.ArrayTree],
         *fixed: object,
-        donate: bool = False,
+        trains: bool = False,
         own: int = 2,
     ) -> Reused:
         """`function(recipe, *fixed, ...)` over members. Each has its `own` next arguments.
@@ -161,8 +164,9 @@ class Engine:
             # Without the extra axis XLA picks plain, faster kernels.
             return take_rows(function(*take_rows(mine, 0), *common), None)
 
+        in_forms = _FORMS.get(_platform())
         sharded = jax.shard_map(
-            in_cpu_forms(over_chunk) if _on_cpu() else over_chunk,
+            in_forms(over_chunk) if in_forms else over_chunk,
             mesh=self._mesh,
             in_specs=(_MEMBERS, _EVERYWHERE),
             out_specs=_MEMBERS,
@@ -173,8 +177,11 @@ class Engine:
         def program(*args: chex.ArrayTree) -> chex.ArrayTree:
             return sharded(args[:own], args[own:])
 
-        options = {"out_shardings": self._by_member, "donate_argnums": (0,) if donate else ()}
-        return Reused(program, options | {"compiler_options": _compiler_options(self.plan)})
+        options = {"out_shardings": self._by_member, "donate_argnums": (0,) if trains else ()}
+        tuning = _cpu_options(self.plan) if _platform() == "cpu" else {}
+        if _platform() == "gpu":
+            tuning = _gpu_options(self.recipe.train) if trains else compiler.quickly()
+        return Reused(program, options | {"compiler_options": tuning})
 
 
 def _score(
@@ -192,13 +199,17 @@ def _mesh(plan: Plan) -> Mesh:
     return Mesh(np.array(devices).reshape(-1, plan.shards), ("members", "batch"))
 
 
-def _on_cpu() -> bool:
-    return jax.default_backend() == "cpu"
+def _platform() -> str:
+    return jax.default_backend()
 
 
-def _compiler_options(plan: Plan) -> dict[str, object]:
-    if not _on_cpu():
-        return {}
+def _gpu_options(train: TrainSettings) -> dict[str, object]:
+    """Triton's kernels repay their search on tensor cores, which float32 products do not use."""
+    exact = (train.matmul_precision, train.compute_dtype) == ("highest", "float32")
+    return compiler.WITHOUT_TRITON_PRODUCTS if exact else {}
+
+
+def _cpu_options(plan: Plan) -> dict[str, object]:
     options: dict[str, object] = {
         # LLVM stops at 256 bits unless told otherwise. A CPU with narrower vectors ignores this.
         "xla_cpu_prefer_vector_width": 512,

@@ -10,7 +10,7 @@ from jax.test_util import check_grads
 
 from compjax import InputError, compiler
 from compjax.ops import triangular, triangular_attention
-from compjax.ops.contraction import contract
+from compjax.ops.contraction import _evaluate_on_gpu, contract
 from tests.marks import slow
 from tests.toys import assert_trees_close
 
@@ -152,7 +152,9 @@ def test_contract_agrees_with_einsum_in_every_layout(subscripts, sizes):
     shapes = ([sizes[n] for n in names] for names in subscripts.partition("->")[0].split(","))
     operands = [rng.normal(size=shape).astype("f") for shape in shapes]
     actual = jax.jit(functools.partial(contract, subscripts))(*operands)
-    np.testing.assert_allclose(actual, np.einsum(subscripts, *operands), atol=1e-5)
+    axes = tuple(subscripts.replace("->", ",").split(","))
+    for found in (actual, _evaluate_on_gpu(*map(jnp.asarray, operands), axes=axes)):
+        np.testing.assert_allclose(found, np.einsum(subscripts, *operands), atol=1e-5)
 
 
 @pytest.mark.parametrize(
@@ -186,6 +188,7 @@ def test_under_shard_map_and_lowered_for_accelerators(nodes):
     )
     step = jax.jit(lambda arrays: with_gradients(triangular_attention, arrays))
     assert jax.export.export(step, platforms=["cuda", "tpu"])(arrays).platforms == ("cuda", "tpu")
+    assert "stablehlo.while" not in step.trace(arrays).lower(lowering_platforms=("cuda",)).as_text()
 
 
 def test_memory_stays_far_below_the_product():

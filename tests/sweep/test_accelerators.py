@@ -102,8 +102,8 @@ def test_no_model_escapes_the_lowering():
 
 @pytest.fixture
 def off_a_cpu(monkeypatch):
-    """An engine then makes an accelerator's programs, without the forms that suit a CPU."""
-    monkeypatch.setattr("compjax.sweep.engine._on_cpu", lambda: False)
+    """An engine then makes a GPU's programs, without the forms that suit a CPU."""
+    monkeypatch.setattr("compjax.sweep.engine._platform", lambda: "gpu")
 
 
 # Never `long`: the README says that CI lowers them all.
@@ -161,6 +161,28 @@ def test_the_matmul_precision_reaches_every_product(precision, tmp_path, off_a_c
     products = [line for line in text.splitlines() if "dot_general" in line]
     assert {"HIGHEST" in line for line in products} == {precision == "highest"}
     assert only.record.settings["train.matmul_precision"] == precision
+
+
+def test_a_gpus_programs_train_the_same_weights(tmp_path, request):
+    """A CPU's compiler knows the options too, and refuses one that its XLA has dropped."""
+    only = group(family_config({"model.name": "transformer", "optimizer.eps": 1e-3}, tmp_path))
+
+    def trained():
+        population = Population(Engine(only.recipe, Plan(1, 2, 2)), only.members[:2])
+        population.initialize()
+        population.advance(0, 5)
+        return population.states[0].params
+
+    expected = trained()
+    request.getfixturevalue("off_a_cpu")
+    assert_trees_close(trained(), expected, atol=1e-5)
+
+
+def test_the_options_for_quick_compiling_on_a_gpu_exist(monkeypatch):
+    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
+    options = compiler.quickly()
+    assert options
+    assert compiler.jit(lambda x: x + 1, compiler_options=options)(1) == 2
 
 
 def test_members_are_spread_over_devices_that_never_communicate():
