@@ -163,7 +163,8 @@ def _function(
     """The same for a user's function."""
 
     def checked(v: np.ndarray) -> np.ndarray:
-        with blame(f"the kernel's function failed on an array of shape {shape}"):
+        failure = f"the kernel's function failed on an array of shape {shape}"
+        with blame(failure), jax.default_matmul_precision("highest"):
             result = times(v.reshape(shape).copy())
         require(not is_traced(result), "a spectrum from products cannot be traced; call it outside")
         result = floats(result, "the kernel's product")

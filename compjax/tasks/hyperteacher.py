@@ -10,12 +10,14 @@ import jax
 import jax.numpy as jnp
 
 from compjax.errors import require
+from compjax.tasks.rows import drawn_on_the_host
 from compjax.tasks.supports import Support, draw_support
 from compjax.tasks.task import BoundModel, Context, Task
 
 _EVALUATED_INPUTS = 256
 
 
+@drawn_on_the_host()
 def hyperteacher_task(
     *,
     modules: int = 8,

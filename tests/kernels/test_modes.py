@@ -32,6 +32,14 @@ def test_a_stored_kernel_or_its_product(modes):
     assert_top_of(1e-30 * KERNEL, Y, kernel_spectrum(1e-30 * KERNEL, Y, modes=modes))
 
 
+def test_a_function_of_the_users_multiplies_in_full_precision():
+    def times(v):
+        assert jax.config.values["jax_default_matmul_precision"] == "highest"
+        return KERNEL @ v
+
+    assert_top_of(KERNEL, Y[:, 0], kernel_spectrum(times, Y[:, 0], modes=5), 1e-4)
+
+
 def test_float32_and_jit():
     assert_top_of(KERNEL, Y, jax.jit(lambda k: kernel_spectrum(k, Y, modes=5))(KERNEL), 1e-4)
     found = kernel_spectrum(lambda v: jax.numpy.dot(KERNEL, v), Y[:, 0], modes=5)
