@@ -11,6 +11,7 @@ from typing import Any
 from compjax._version import __version__
 from compjax.errors import InputError, first_line, listing, require
 from compjax.models.layers import Axes, recorded_axes
+from compjax.runs.data import same_data
 from compjax.runs.files import jsonable, write_file
 from compjax.runs.readings import changed
 from compjax.tasks import Phases
@@ -27,7 +28,7 @@ class GroupRecord:
     Attributes:
         values: The group's value on each of `grid.axes`.
         settings: Each resolved config field that affects results, by dotted path.
-        task: `name`, `builtin`, `fingerprint`, `notes`, `rows`, `metrics`, `headline`, `phases`,
+        task: `name`, `builtin`, its `data_facts`, `notes`, `rows`, `metrics`, `headline`, `phases`,
             `ordered_tokens`; with a transcript, its `text_facts`; with `train.select`, the
             `selection`, which has a `metric`, its `split` and whether `higher` is better; and
             with `task.data`, that as an absolute path, under `data`.
@@ -79,7 +80,7 @@ class GroupRecord:
         # Equal ids may stand for other words. A task may also have gained its transcript since.
         reworded = len({self.task.get("texts"), new.task.get("texts")} - {None}) > 1
         facts = {
-            "the task's data": self.task["fingerprint"] != new.task["fingerprint"] or reworded,
+            "the task's data": not same_data(self.task, new.task) or reworded,
             "the task's metrics": set(self.task["metrics"]) != set(new.task["metrics"])
             and not mended,
             "the task's phases": self.task["phases"] != new.task["phases"] and not mended,

@@ -20,6 +20,7 @@ from compjax.models.layers import unguessed_axes
 from compjax.models.trees import flatten, layout_of, unflatten
 from compjax.presets.sections import Settings
 from compjax.runs.checkpoints import Part
+from compjax.runs.data import data_facts
 from compjax.runs.files import jsonable
 from compjax.runs.manifest import GroupRecord
 from compjax.runs.predictions import output_texts
@@ -257,7 +258,7 @@ def _task_facts(task: Task, shapes: Mapping[str, Shapes], member: Numbers) -> di
         )
     return {
         "name": task.name,
-        "fingerprint": task.fingerprint,
+        **data_facts(task),
         "notes": list(task.notes),
         "rows": {split: task.size(split) for split in task.rows},
         "metrics": columns,

@@ -14,6 +14,7 @@ from compjax.models.calling import compiled
 from compjax.models.model import Model, Variables
 from compjax.presets.defaults import as_config
 from compjax.presets.fields import Fields, with_values
+from compjax.runs.data import data_facts, same_data
 from compjax.runs.manifest import GroupRecord
 from compjax.runs.readings import changed
 from compjax.runs.texts import text_facts
@@ -47,7 +48,7 @@ class Rebuilt:
 
     @functools.cached_property
     def task(self) -> Task:
-        if self._found.fingerprint != self.record.task["fingerprint"]:
+        if not same_data(data_facts(self._found), self.record.task):
             warnings.warn(
                 "the task's data is not what this run trained on", RunWarning, stacklevel=4
             )
@@ -119,7 +120,7 @@ class Rebuilt:
                 options["data"] = place
             task = Choice(settings["task.name"], options).task()
         masks = self.record.given.get("masks")
-        if masks and task.fingerprint != self.record.task["fingerprint"]:
+        if masks and not same_data(data_facts(task), self.record.task):
             task = mask_task(task, masks["split"])
         return task
 

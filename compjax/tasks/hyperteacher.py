@@ -10,14 +10,12 @@ import jax
 import jax.numpy as jnp
 
 from compjax.errors import require
-from compjax.tasks.rows import drawn_on_the_host
 from compjax.tasks.supports import Support, draw_support
 from compjax.tasks.task import BoundModel, Context, Task
 
 _EVALUATED_INPUTS = 256
 
 
-@drawn_on_the_host()
 def hyperteacher_task(
     *,
     modules: int = 8,
@@ -102,8 +100,9 @@ class Teacher(NamedTuple):
         z_TM = active_TM * jax.random.randint(z_key, active_TM.shape, 5, 11) / 10
         x_TND = jax.random.uniform(x_key, (len(z_TM), inputs, len(self.readout)), minval=-1)
         shares = z_TM / self.most_active**0.5
-        hidden = jnp.einsum("tm,tni,mih->tnh", shares, x_TND, self.weights)
-        y_TND = jax.nn.relu(hidden + (shares @ self.biases)[:, None]) @ self.readout
+        with jax.default_matmul_precision("highest"):
+            hidden = jnp.einsum("tm,tni,mih->tnh", shares, x_TND, self.weights)
+            y_TND = jax.nn.relu(hidden + (shares @ self.biases)[:, None]) @ self.readout
         return jnp.concatenate([jnp.repeat(z_TM[:, None], inputs, axis=1), x_TND], axis=-1), y_TND
 
 

@@ -1,9 +1,8 @@
 """Pytrees of host arrays whose first axis counts rows."""
 
-import contextlib
 import dataclasses
 import hashlib
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import jax
@@ -100,15 +99,6 @@ def count_rows(rows: ArrayTree) -> int:
 def take_rows(rows: ArrayTree, index: int | slice | Array) -> ArrayTree:
     """Indexes the first axis of every leaf."""
     return jax.tree.map(lambda leaf: leaf[index], rows)
-
-
-@contextlib.contextmanager
-def drawn_on_the_host() -> Iterator[None]:
-    """For data that gets a fingerprint. An accelerator would round it in a way of its own."""
-    has_cpu = "cpu" in (jax.config.values["jax_platforms"] or "cpu")
-    device = jax.local_devices(backend="cpu" if has_cpu else None)[0]
-    with jax.default_device(device), jax.default_matmul_precision("highest"):
-        yield
 
 
 def fingerprint(tree: ArrayTree) -> str:

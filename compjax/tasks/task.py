@@ -15,7 +15,7 @@ from compjax.errors import blame, require, unknown
 from compjax.tasks.padding import Padding
 from compjax.tasks.pairs import supervised_fields
 from compjax.tasks.phases import Phases
-from compjax.tasks.rows import as_rows, count_rows, drawn_on_the_host, fingerprint
+from compjax.tasks.rows import as_rows, count_rows, fingerprint
 from compjax.tasks.transcript import Transcript
 from compjax.tasks.unlabelled import Metric
 
@@ -217,9 +217,9 @@ class Task:
         rows = dict(self.splits)
         for name, split in self.splits.items():
             if callable(split):
+                key = functools.reduce(jax.random.fold_in, name.encode(), jax.random.key(0))
                 failure = f"the sampler of split {name!r} failed on (key, {self.sample_rows})"
-                with blame(failure), drawn_on_the_host():
-                    key = functools.reduce(jax.random.fold_in, name.encode(), jax.random.key(0))
+                with blame(failure), jax.default_matmul_precision("highest"):
                     rows[name] = as_rows(split(key, self.sample_rows), f"split {name!r}")
         return rows
 

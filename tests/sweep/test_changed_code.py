@@ -1,9 +1,11 @@
 """A folder knows its code by what it does, and makes lost predictions again."""
 
+import dataclasses
 import json
 import shutil
 
 import flax.linen as nn
+import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
@@ -140,3 +142,26 @@ def test_lost_predictions_are_named_and_made_again(trained, folder, checkpoints)
     pd.testing.assert_frame_equal(run.predictions(), trained.predictions(), atol=1e-5)
     pd.testing.assert_frame_equal(run.metrics, trained.metrics, atol=1e-5)
     assert len(list((folder / "blocks").iterdir())) == 1 + (checkpoints == "deleted")
+
+
+def sampled_task(scale=1.0, wrong_row=None, shift=0):
+    def sample(key, n):
+        assert jax.config.values["jax_default_matmul_precision"] == "highest"
+        x = jax.random.normal(key, (n, X.shape[1])) * scale
+        return x, (x[:, 0] > 0).astype(int) + shift
+
+    x = X.copy()
+    if wrong_row:
+        x[wrong_row] += 0.01
+    plain = Task.from_arrays(train=(X, Y), test=(x * np.float32(scale), Y))
+    return dataclasses.replace(plain, splits=plain.splits | {"train": sample}, summarize=None)
+
+
+def test_sampled_rows_may_round_as_another_machine_does(sweep):
+    run, rounded = sweep({"train.steps": 2}, task=sampled_task()), sampled_task(1 + 2e-7)
+    assert rounded.fingerprint != run.task.fingerprint
+    assert compjax.load_run(run.path, task=rounded).task is rounded  # With no warning.
+    assert set(sweep({"train.steps": 4}, task=rounded).results.step) == {4}
+    for other in (sampled_task(1.001), sampled_task(wrong_row=300), sampled_task(shift=1)):
+        with pytest.raises(InputError, match="differs in the task's data"):
+            sweep({"train.steps": 4}, task=other)

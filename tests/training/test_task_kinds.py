@@ -1,7 +1,5 @@
 """What a task may ask of the trainer beyond `(x, y)` arrays."""
 
-import dataclasses
-
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
@@ -40,19 +38,6 @@ def test_pytree_batches():
     task = Task.from_arrays(train=({"left": x, "right": (ids,)}, x[:, 3] + ids))
     _, scores = members(make_trainer(task, TwoInputs(), optax.sgd(0.1), 200, 8))
     assert np.median(scores["train_r2"]) > 0.99
-
-
-def test_a_samplers_fixed_rows_do_not_depend_on_the_default_device():
-    def sample(key, n):
-        assert jax.config.values["jax_default_matmul_precision"] == "highest"
-        x = jax.random.normal(key, (n, 3))
-        assert x.devices() == {jax.devices("cpu")[0]}
-        return x, x
-
-    plain = Task.from_arrays(train=(np.ones((2, 3)), np.ones((2, 3))))
-    with jax.default_device(jax.devices()[-1]):
-        task = dataclasses.replace(plain, splits={"train": sample}, sample_rows=5)
-        assert task.size("train") == 5
 
 
 def test_data_from_a_key_is_fresh_each_step_and_fixed_for_evaluation():

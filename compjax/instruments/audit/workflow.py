@@ -15,6 +15,7 @@ from compjax.exposure.success import records, success_table
 from compjax.instruments.audit.files import save_exposure
 from compjax.report.panels import Panel, by_class, label, split_panels
 from compjax.report.search import best_first
+from compjax.runs.data import data_facts, same_data
 from compjax.runs.files import require_writable
 from compjax.runs.ledger import Ledger
 from compjax.runs.predictions import Predictions
@@ -79,10 +80,10 @@ def audit_run(
 
     audits: list[dict[str, Any]] = []
     tables = []
-    for fingerprint, panels in by_task.items():
+    for panels in by_task.values():
         task = run.member(panels[0].members[0]).task
         require(
-            task.fingerprint == fingerprint,
+            same_data(data_facts(task), panels[0].group.task),
             "the task's data is not what this run trained on; give the task that it did",
         )
         held_out = [name for name in task.splits if name != "train"]

@@ -10,6 +10,7 @@ import pandas as pd
 from compjax.errors import listing
 from compjax.report.comparison.cells import Cell, Match, Pair, Side
 from compjax.report.intervals import Difference, seed_difference
+from compjax.runs.data import same_data
 from compjax.tasks.directions import higher_is_better
 
 _COLUMNS = ("metric", *Difference._fields, "lost_seeds", "verdict", "selected_on", "note")
@@ -95,7 +96,7 @@ def _verdict(found: Difference, lost: int, kind: str) -> str:
 def _has_other_data(pair: Pair) -> bool:
     ours, theirs = pair.first.group.task, pair.other.group.task
     reworded = len({ours.get("texts"), theirs.get("texts")} - {None}) > 1
-    return ours["fingerprint"] != theirs["fingerprint"] or reworded
+    return not same_data(ours, theirs) or reworded
 
 
 def _of_match(match: Match) -> Iterator[str]:
