@@ -46,7 +46,7 @@ def _measure(runs: Runs, scale: Scale) -> pd.DataFrame:
                 **result.filter(regex="^(seed|(id|ood)_(accuracy|r2))$"),
             }
             rows.append(row | (_of_member(run, result.member) if result.status == "ok" else {}))
-    return pd.DataFrame(rows)
+    return pd.DataFrame(rows).assign(scale=scale)
 
 
 def _of_member(run: compjax.Run, member: int) -> dict[str, float]:
@@ -115,9 +115,10 @@ def _claims(name: str, table: pd.DataFrame) -> Iterator[Claim]:
         context.append(easier(f"{apart} harm CD-3", score("context", 3), score("context", 3, far)))
 
     fits = table.id_accuracy[table.task == "context"].mean(), seen.mean()
+    departure = None if set(table.scale) == {"paper"} else "the network and its data are smaller"
     for claims, fit, least in zip((context, addition), fits, _LEARNT[name], strict=True):
         for claim in claims:
-            named = claim._replace(claim=f"{name}: {claim.claim}")
+            named = claim._replace(claim=f"{name}: {claim.claim}").departing(departure)
             yield named.given(fit >= least, f"on seen cells it reaches only {fit:.2f}")
 
 
