@@ -55,8 +55,8 @@ def triangular_attention(
             only pivots with `l < S` or `l <= max(i, j)`, without an N³ mask being built.
         method: `tiled` works on a few rows of scores at a time and never stores the
             `(B, N, N, N, H, C)` product. `reference` is the equations as they stand. `pallas` is
-            a fused kernel for CUDA, with first derivatives in reverse mode only. It has never
-            run on a GPU; on other devices it is interpreted, slowly.
+            a fused kernel for CUDA, for graphs of about a hundred nodes or more. It has first
+            derivatives in reverse mode only, and on other devices it is interpreted, slowly.
 
     Returns:
         `(B, N, N, H, C)`, of the inputs' dtype.

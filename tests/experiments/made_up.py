@@ -234,7 +234,7 @@ def images(holds):
         }
 
     tasks = ("addition", "context", "equivalence")
-    return table(row, task=tasks, variant=range(4), distance=(0, 20))
+    return table(row, task=tasks, variant=range(4), distance=(0, 20), scale=["cpu"])
 
 
 def subnetworks(holds, random=0.85, untrained=0.0, probe=1.0):
