@@ -36,7 +36,10 @@ def data_facts(task: Task) -> dict[str, Any]:
 
 
 def same_data(ours: Mapping[str, Any], theirs: Mapping[str, Any]) -> bool:
-    """Of two sets of `data_facts`: bit for bit, or with samplers up to rounding."""
+    """Of two sets of a task's facts: bit for bit, or with samplers up to rounding."""
+    # Equal ids may stand for other words. A task may also have gained its transcript since.
+    if len({ours.get("texts"), theirs.get("texts")} - {None}) > 1:
+        return False
     if ours["fingerprint"] == theirs["fingerprint"]:
         return True
     first, second = ours.get("sampled"), theirs.get("sampled")

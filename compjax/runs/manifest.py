@@ -77,10 +77,8 @@ class GroupRecord:
         gained = set(new.task["metrics"]) - set(self.task["metrics"])
         # Format 1 gave no accuracy, and so no phases, for some models with a loss of their own.
         mended = gained and not self.behaviour and all(n.endswith("_accuracy") for n in gained)
-        # Equal ids may stand for other words. A task may also have gained its transcript since.
-        reworded = len({self.task.get("texts"), new.task.get("texts")} - {None}) > 1
         facts = {
-            "the task's data": not same_data(self.task, new.task) or reworded,
+            "the task's data": not same_data(self.task, new.task),
             "the task's metrics": set(self.task["metrics"]) != set(new.task["metrics"])
             and not mended,
             "the task's phases": self.task["phases"] != new.task["phases"] and not mended,

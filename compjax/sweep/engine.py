@@ -178,10 +178,12 @@ class Engine:
             return sharded(args[:own], args[own:])
 
         options = {"out_shardings": self._by_member, "donate_argnums": (0,) if trains else ()}
-        tuning = _cpu_options(self.plan) if _platform() == "cpu" else {}
+        return Reused(program, options | {"compiler_options": self._compiler_options(trains)})
+
+    def _compiler_options(self, trains: bool) -> dict[str, object]:
         if _platform() == "gpu":
-            tuning = _gpu_options(self.recipe.train) if trains else compiler.quickly()
-        return Reused(program, options | {"compiler_options": tuning})
+            return _gpu_options(self.recipe.train) if trains else compiler.quickly()
+        return _cpu_options(self.plan) if _platform() == "cpu" else {}
 
 
 def _score(

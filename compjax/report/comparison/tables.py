@@ -94,9 +94,7 @@ def _verdict(found: Difference, lost: int, kind: str) -> str:
 
 
 def _has_other_data(pair: Pair) -> bool:
-    ours, theirs = pair.first.group.task, pair.other.group.task
-    reworded = len({ours.get("texts"), theirs.get("texts")} - {None}) > 1
-    return not same_data(ours, theirs) or reworded
+    return not same_data(pair.first.group.task, pair.other.group.task)
 
 
 def _of_match(match: Match) -> Iterator[str]:
