@@ -13,7 +13,12 @@ Sweeps = dict[str, ConfigDict]
 ANCHORS = ((0,), (-4, 4))
 
 _CPU: dict[str, dict[str, Any]] = {
-    "convnet": {"model.width": 8, "model.mlp_width": 128, "grid.learning_rate": 3e-3},
+    "convnet": {
+        "model.width": 8,
+        "model.mlp_width": 128,
+        "grid.learning_rate": 3e-3,
+        "train.batch_size": 8,  # It has the most tasks, and the dearest steps.
+    },
     "resnet": {"model.width": 8, "model.depth": 1, "grid.learning_rate": 3e-3},
     "vit": {
         "model.width": 64,
@@ -85,7 +90,7 @@ def _sizes(model: str, task: str, scale: Scale, out: Path) -> dict[str, Any]:
             "train.steps": epochs * (rows // 128),
             "train.checkpoint_every": 5000,
         }
-    sizes = _CPU[model] | {
+    sizes: dict[str, Any] = {
         "grid.seed": (0, 1, 2, 3, 4),
         "task.train_rows": 10_000,
         "task.rows_per_cell": 50,
@@ -96,7 +101,7 @@ def _sizes(model: str, task: str, scale: Scale, out: Path) -> dict[str, Any]:
         "train.checkpoint_every": _CPU_STEPS // 3,
         "eval.every": _CPU_STEPS,
         "eval.batch_size": 32,
-    }
+    } | _CPU[model]
     if scale == "cpu":
         return sizes
     if model == "vit":

@@ -1,5 +1,7 @@
 """From base runs to one table: each network, at each checkpoint, under each mask and erasure."""
 
+import functools
+
 import numpy as np
 import pandas as pd
 
@@ -43,28 +45,24 @@ def _measure(run: compjax.Run, scale: Scale, dynamics: bool) -> pd.DataFrame:
     tables = [scores[~scores.untrained | (scores["mask"] == "learned")]]
 
     concepts = grammar_corpus(run.config["task"]).concepts()
-    held_out = {name: z for name, z in concepts.items() if name.endswith(_names(run)["held_out"])}
+    concept = f"dependency:{_names(run)['held_out']}"
     trained = scores[~scores.untrained]
     last = trained.base_step == steps[-1]
-    for rows, chosen in ((trained[last], concepts), (trained[~last], held_out)):
-        if len(rows):
-            # Before its first step a mask keeps everything, so the base is scored on the same rows.
-            table = compjax.scrub(
-                found.run,
-                chosen,
-                sweeps.SITES,
-                split="scrub",
-                evaluate=["test", "gen"],
-                members=rows.member.unique(),
-                steps=(0, -1),
-            )
-            table["probe"] = table.probe_loss / table.probe_chance_loss
-            tables.append(table.assign(network=table.step.map({0: "base"}).fillna("subnetwork")))
+    scrub = functools.partial(
+        compjax.scrub, found.run, sites=sweeps.SITES, split="scrub", evaluate=["test", "gen"]
+    )
+    # Before its first step a mask keeps everything, so the base is scored on the same rows.
+    table = scrub(concepts, members=trained.member[last].unique(), steps=(0, -1))
+    network = table.step.map({0: "base"}).fillna("subnetwork")
+    tables.append(table.assign(network=network, probe=table.probe_loss / table.probe_chance_loss))
+    if not last.all():
+        earlier = trained.member[~last].unique()
+        table = scrub({concept: concepts[concept]}, members=earlier, controls=False)
+        tables.append(table.assign(network="subnetwork"))
 
     table = pd.concat(tables).rename(columns={"test_accuracy": "test", "gen_accuracy": "gen"})
     seeds = table.base_member.map(members.set_index("member").seed)
     table = table.assign(step=table.base_step, seed=seeds)[_KEPT]
-    concept = f"dependency:{_names(run)['held_out']}"
     pair = concepts[concept], concepts["dependency:pp_on_object"]
     kept = run.map(lambda snapshot: _kept(snapshot, *pair), steps=-1).set_index("seed").value
     chosen = (table.network == "base") & (table.concept == concept) & (table.erased == "concept")
