@@ -2,6 +2,7 @@
 
 import collections
 import functools
+import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, TypeVar
 
@@ -18,7 +19,7 @@ from compjax import compiler
 from compjax.analysis.activations import ApplyFn
 from compjax.analysis.leace import Eraser, LeaceFitter
 from compjax.analysis.matrices import exactly
-from compjax.errors import matching, require
+from compjax.errors import RunWarning, matching, require
 from compjax.models.sites import Edit, site_shapes, with_sites
 from compjax.tasks.rows import as_rows, count_rows, take_rows
 
@@ -39,7 +40,7 @@ def fit_erasers(
     """An eraser for each site, fitted with those before it at work. `scrubbed` applies them.
 
     Every real position is one row of the fit, which has shrinkage and a tolerance of 0. Memory
-    holds one batch of activations.
+    holds one batch of activations. It warns if no site has anything to erase.
 
     Args:
         apply_fn: `(params, x) -> outputs` of a model in evaluation mode, not jitted. Those of
@@ -146,7 +147,14 @@ class SiteReader:
 
     def fit(self, concept: ArrayLike) -> dict[str, Eraser]:
         """See `fit_erasers`."""
-        return self._fit(concept, lambda site, fitter: fitter.eraser(tolerance=0))
+        erasers = self._fit(concept, lambda site, fitter: fitter.eraser(tolerance=0))
+        if not any(eraser.rank for eraser in erasers.values()):
+            message = (
+                "nothing is erased, since no site varies with the concept on these rows; "
+                "check that they have more than one of its labels"
+            )
+            warnings.warn(message, RunWarning, stacklevel=3)
+        return erasers
 
     def fit_random(self, like: Erasers, seed: int) -> dict[str, Eraser]:
         """See `fit_random_erasers`."""

@@ -40,7 +40,7 @@ def findings(table: pd.DataFrame) -> Iterator[Claim]:
     """For each target."""
     for (pattern, target), rows in table.groupby(["held_out", "target"]):
         last = rows[(rows.step == rows.step.max()) | rows.step.isna()]
-        fitted, name = _of(last, "test", "base").mean() >= _FITTED, f"{pattern}, {target}"
+        fitted = _of(last, "test", "base").mean() >= _FITTED
         for claim in [
             *(_needs(last, kind) for kind in KINDS),
             *(_needs(last, f"{kind}:pp") for kind in KINDS),
@@ -50,7 +50,7 @@ def findings(table: pd.DataFrame) -> Iterator[Claim]:
             _is_slower(rows),
             _is_early(rows, f"dependency:{pattern}"),
         ]:
-            named = claim._replace(claim=f"{name.replace('_', ' ').capitalize()}: {claim.claim}")
+            named = claim._replace(claim=f"{sweeps.TARGETS[str(target)]}: {claim.claim}")
             yield named.departing(_DEPARTURE).given(fitted, "the model has not fitted")
 
 

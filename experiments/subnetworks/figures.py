@@ -7,6 +7,7 @@ from matplotlib.figure import Figure
 from compjax.report import style
 from experiments.drawing import draw_against
 from experiments.subnetworks.claims import KINDS, scores
+from experiments.subnetworks.sweeps import TARGETS
 
 _NETWORKS = ("base", "subnetwork", "untrained", "random mask", "complement")
 
@@ -21,7 +22,7 @@ def story(name: str, table: pd.DataFrame) -> dict[str, Figure]:
     ):
         last = rows[(rows.step == rows.step.max()) | rows.step.isna()]
         _dots(row[0], {"": {n: scores(last, n).gen for n in _NETWORKS}}, "gen exact match")
-        row[0].set_ylabel(run.replace("_", " "))
+        row[0].set_ylabel(TARGETS[rows.target.iloc[0]] if dynamics else str(run).partition("_")[0])
         held_out = rows.held_out.iloc[0]
         concepts = [kind + limit for limit in ("", ":pp", f":{held_out}") for kind in KINDS]
         for ax, network, split in zip(row[1:3], _NETWORKS, ("test", "gen"), strict=False):
@@ -48,7 +49,7 @@ def _dots(ax: Axes, series: dict[str, dict[str, pd.Series]], xlabel: str) -> Non
         places = points.index.get_level_values(0) + 0.25 * (i - (len(series) - 1) / 2)
         color = style.shades(2)[i - len(series)]
         ax.scatter(points, places, s=18, color=color, marker=style.MARKERS[i], label=label)
-    names = [name.replace(":", " of ").replace("_", " ") for name in groups]
+    names = [name.replace(":", " of ").replace("_", " ").replace("pp", "PP") for name in groups]
     ax.set(xlim=(-0.04, 1.04), ylim=(len(names) - 0.5, -0.5), xlabel=xlabel)
     ax.set_yticks(range(len(names)), names)
 
@@ -61,4 +62,4 @@ def _over_training(ax: Axes, rows: pd.DataFrame, concept: str) -> None:
     }
     draw_against(ax, rows, "step", series)
     ax.set(xlabel="step of the base", ylim=(-0.04, 1.04))
-    ax.legend(fontsize="small")
+    ax.legend(fontsize="small", loc="lower right", bbox_to_anchor=(1, 0.17))

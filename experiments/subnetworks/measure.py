@@ -72,15 +72,17 @@ def _measure(run: compjax.Run, scale: Scale, dynamics: bool) -> pd.DataFrame:
 def _kept(snapshot: compjax.Snapshot, erased: np.ndarray, other: np.ndarray) -> float:
     """What a probe for another concept keeps of its gain over a constant, once one is erased."""
     x = snapshot.task.inputs(snapshot.task.rows["scrub"])
-    real, half = x["source"] != PAD, len(erased) // 2
-    fitted, probed = take_rows(x, np.arange(half)), take_rows(x, np.arange(half, len(erased)))
+    # Alternate rows, since the split lists those with the held-out phrase last.
+    data = x, x["source"] != PAD, erased, other
+    halves = (take_rows(data, np.arange(first, len(erased), 2)) for first in (0, 1))
+    x, real, concept, _ = next(halves)
     model = snapshot.apply_fn, snapshot.params
-    erasers = analysis.fit_erasers(*model, fitted, erased[:half], sweeps.SITES, real=real[:half])
+    erasers = analysis.fit_erasers(*model, x, concept, sweeps.SITES, real=real)
+    x, real, _, labels = next(halves)
     site, gains = list(erasers)[-1], []
     for edits in ({name: eraser.__call__ for name, eraser in erasers.items()}, {}):
         read = analysis.with_sites(snapshot.apply_fn, edits, [site])
-        _, sites = compjax.jit(read)(snapshot.params, probed)
-        features, labels = (np.asarray(a)[real[half:]] for a in (sites[site], other[half:]))
-        probe = analysis.concept_probe(features, labels, groups=np.nonzero(real[half:])[0])
+        features = np.asarray(compjax.jit(read)(snapshot.params, x)[1][site])
+        probe = analysis.concept_probe(features[real], labels[real], groups=np.nonzero(real)[0])
         gains.append(probe.chance_loss - probe.loss)
     return gains[0] / gains[1] if gains[1] > 0 else np.nan

@@ -7,7 +7,7 @@ from ml_collections import ConfigDict
 
 from experiments.study import LEAN, Scale, configure
 
-TARGETS = ("japanese", "logical_form")
+TARGETS = {"japanese": "Into Japanese", "logical_form": "Into logical forms"}
 PATTERNS = ("pp_on_recipient", "pp_on_subject")
 # As in the paper: every block's matrices, and the norms after the encoder's sublayers.
 MASKED = ("encoder/*/kernel", "decoder/*/kernel")
@@ -103,7 +103,7 @@ def complexity(scale: Scale, out: Path) -> dict[str, ConfigDict]:
     """Translation under both recipes."""
     return {
         f"{name}_{PATTERNS[0]}": base(
-            scale, PATTERNS[0], TARGETS[0], {"grid.gamma": gamma, "grid.weight_decay": decay}
+            scale, PATTERNS[0], "japanese", {"grid.gamma": gamma, "grid.weight_decay": decay}
         )
         for name, (gamma, decay) in {"usual": USUAL, "controlled": CONTROLLED}.items()
     }

@@ -253,7 +253,7 @@ def subnetworks(holds, random=0.85, untrained=0.0, probe=1.0):
     return table(
         row,
         held_out=["pp_on_subject"],
-        target=["japanese"],
+        target=("japanese", "logical_form"),
         step=(1, 4),
         network=("base", "subnetwork", "untrained"),
         concept=["none", *concepts],

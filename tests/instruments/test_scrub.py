@@ -107,6 +107,14 @@ def test_erasers_are_fitted_in_order_as_a_plain_loop_does(run):
     assert {site: e.rank for site, e in control.items()} == dict.fromkeys(SITES, 2)
 
 
+def test_rows_of_one_class_erase_nothing_and_say_so(run):
+    red = FIT[1] == 0
+    model, x, z = (run.apply_fn(0), run.params(0)), FIT[0][red], CONCEPTS["colour"][red]
+    with pytest.warns(RunWarning, match="nothing is erased"):
+        erasers = analysis.fit_erasers(*model, x.astype(np.float32), z, SITES, batch_size=128)
+    assert [eraser.rank for eraser in erasers.values()] == [0, 0]
+
+
 def test_rows_that_are_scored_do_not_fit_an_eraser(run):
     labels = {"colour": np.eye(3)[run.task.rows["mixed"][1]]}
     with pytest.warns(RunWarning, match="left out 7 rows of mixed, since they are also in test"):
