@@ -50,7 +50,7 @@ def test_four_seeds_decide_nothing(study, part):
 def test_a_control_overturns_a_finding(change, claim, verdict, monkeypatch):
     monkeypatch.setattr(Claim, "departing", lambda claim, how: claim)
     found = verdicts("subnetworks", "pp_on_subject", made_up.subnetworks(True, **change))
-    assert [holds for name, holds in found.items() if claim in name] == [verdict]
+    assert [holds for name, holds in found.items() if claim in name] == [verdict] * 2  # Targets.
 
 
 def test_experts_that_all_recall_every_fact_refute_nothing():
