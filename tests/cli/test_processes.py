@@ -128,6 +128,8 @@ def test_a_save_that_the_system_refuses_fails_the_command(tmp_path, paused):
 @pytest.mark.compile_bound
 def test_a_second_start_compiles_nothing_that_the_first_did(tmp_path, monkeypatch):
     monkeypatch.delenv("JAX_COMPILATION_CACHE_DIR")
+    # Otherwise the machine's speed decides whether a small program is kept.
+    monkeypatch.setenv("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
     environment = {"XDG_CACHE_HOME": str(tmp_path), "JAX_LOG_COMPILES": "true"}
 
     def hits(**more):
@@ -137,6 +139,8 @@ def test_a_second_start_compiles_nothing_that_the_first_did(tmp_path, monkeypatc
 
     assert hits(JAX_ENABLE_COMPILATION_CACHE="false") == 0
     assert not (tmp_path / "compjax").exists()
+    assert hits(JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS="1000") == 0
+    assert not list(tmp_path.glob("compjax/xla/*-cache"))
     assert hits() == 0
     assert hits() == len(list(tmp_path.glob("compjax/xla/jit_program*-cache"))) > 0
 
