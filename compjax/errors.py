@@ -5,11 +5,14 @@ import difflib
 import fnmatch
 import sys
 import traceback
+import warnings
 from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
 from compjax.escaping import printable
+
+_PACKAGE = Path(__file__).parent
 
 
 class _Plain(Exception):
@@ -46,6 +49,13 @@ def require(condition: object, message: str) -> None:
     """Raises `InputError(message)` unless `condition` holds."""
     if not condition:
         raise InputError(message)
+
+
+def warn(message: str) -> None:
+    """Issues a `RunWarning` at the line that called into compjax, however deep its cause lies."""
+    frames = reversed(traceback.extract_stack())
+    own = [depth for depth, f in enumerate(frames, 1) if Path(f.filename).is_relative_to(_PACKAGE)]
+    warnings.warn(message, RunWarning, stacklevel=own[-1] + 1)
 
 
 def at_least(section: str, settings: object, **floors: float) -> None:
@@ -124,7 +134,7 @@ def blame(what: str) -> Iterator[None]:
 
 def _users_line(error: Exception) -> str:
     """Where the error last passed through code that is not a library's."""
-    libraries = (str(Path(__file__).parent), sys.prefix, sys.base_prefix, "<")
+    libraries = (str(_PACKAGE), sys.prefix, sys.base_prefix, "<")
     frames = traceback.extract_tb(error.__traceback__)
     own = [
         f for f in frames if not f.filename.startswith(libraries) and "-packages" not in f.filename

@@ -2,7 +2,6 @@
 
 import collections
 import functools
-import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, TypeVar
 
@@ -19,7 +18,7 @@ from compjax import compiler
 from compjax.analysis.activations import ApplyFn
 from compjax.analysis.leace import Eraser, LeaceFitter
 from compjax.analysis.matrices import exactly
-from compjax.errors import RunWarning, matching, require
+from compjax.errors import matching, require, warn
 from compjax.models.sites import Edit, site_shapes, with_sites
 from compjax.tasks.rows import as_rows, count_rows, take_rows
 
@@ -58,7 +57,9 @@ def fit_erasers(
         InputError: If a site does not exist or is reached more than once, or the labels do not
             align with it or are not finite.
     """
-    return _checked_reader(apply_fn, params, x, sites, real, batch_size).fit(concept)
+    erasers = _checked_reader(apply_fn, params, x, sites, real, batch_size).fit(concept)
+    warn_if_idle(erasers, "the concept")
+    return erasers
 
 
 def fit_random_erasers(
@@ -97,6 +98,15 @@ def scrubbed(function: Callable[..., Result], erasers: Erasers) -> Callable[...,
             return edited(*args, **kwargs)[0]
 
     return erasing
+
+
+def warn_if_idle(erasers: Erasers, concept: str) -> None:
+    """Erasers of rank 0 would pass for a concept that the model does not need."""
+    if not any(eraser.rank for eraser in erasers.values()):
+        warn(
+            f"nothing is erased, since no site varies with {concept} on these rows; "
+            "check that they have more than one of its labels"
+        )
 
 
 def _checked_reader(
@@ -147,14 +157,7 @@ class SiteReader:
 
     def fit(self, concept: ArrayLike) -> dict[str, Eraser]:
         """See `fit_erasers`."""
-        erasers = self._fit(concept, lambda site, fitter: fitter.eraser(tolerance=0))
-        if not any(eraser.rank for eraser in erasers.values()):
-            message = (
-                "nothing is erased, since no site varies with the concept on these rows; "
-                "check that they have more than one of its labels"
-            )
-            warnings.warn(message, RunWarning, stacklevel=3)
-        return erasers
+        return self._fit(concept, lambda site, fitter: fitter.eraser(tolerance=0))
 
     def fit_random(self, like: Erasers, seed: int) -> dict[str, Eraser]:
         """See `fit_random_erasers`."""

@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
@@ -13,7 +12,7 @@ import optax
 from chex import Array, ArrayTree
 
 from compjax import compiler
-from compjax.errors import RunWarning, require, require_known
+from compjax.errors import require, require_known, warn
 from compjax.models.calling import compiled
 from compjax.models.language import GPT2, Bert
 from compjax.pretrained.tokens import Ids, Tokenizer, as_texts, length_batches, padded, rounded
@@ -145,7 +144,7 @@ class Pretrained:
 
     def _warn(self, cut: int, count: int) -> None:
         for note in self.truncation(cut, count):
-            warnings.warn(note, RunWarning, stacklevel=4)
+            warn(note)
 
 
 def ending_log_probs(lm: Pretrained, rows: Sequence[Ids], counts: Sequence[int]) -> np.ndarray:

@@ -1,14 +1,13 @@
 """How likely a keyword is before its text is learned, and how much likelier after."""
 
 import os
-import warnings
 from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
 from scipy.special import logsumexp
 
-from compjax.errors import RunWarning, require
+from compjax.errors import require, warn
 from compjax.pretrained import Pretrained
 from compjax.pretrained.loading import loaded
 from compjax.pretrained.model import ending_log_probs
@@ -37,7 +36,7 @@ def risk(model: Pretrained | str | os.PathLike[str], texts: Source) -> pd.DataFr
     lm = loaded(model)
     found = read_texts(lm, texts)
     for note in found.notes:
-        warnings.warn(note, RunWarning, stacklevel=2)
+        warn(note)
     return risk_table(lm, found)
 
 

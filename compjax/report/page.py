@@ -1,7 +1,6 @@
 """`report.html`: a run's own results, and a section from each instrument that has one for it."""
 
 import textwrap
-import warnings
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -12,7 +11,7 @@ from markupsafe import Markup
 from matplotlib.figure import Figure
 
 from compjax import registry
-from compjax.errors import InputError, RunWarning, listing
+from compjax.errors import InputError, listing, warn
 from compjax.escaping import printable
 from compjax.report import curves, search, style
 from compjax.report.axes import is_number, label, rounded
@@ -172,7 +171,7 @@ def _sections(page: Page) -> dict[str, Markup]:
         try:
             places[getattr(module, "PLACE", "middle")] += module.section(page) or ""
         except InputError as error:  # The other sections, and a sweep that ends here, still count.
-            warnings.warn(str(error), RunWarning, stacklevel=4)
+            warn(str(error))
     return places
 
 

@@ -11,14 +11,13 @@ import collections
 import dataclasses
 import json
 import math
-import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
-from compjax.errors import RunWarning
+from compjax.errors import warn
 from compjax.runs.files import read_arrays, write_arrays, write_file
 
 _FINALS = "selected"
@@ -83,7 +82,7 @@ class Ledger:
                 block = self._read(path)
             except (ValueError, TypeError, LookupError, FileNotFoundError):
                 message, damaged = f"{path} or its metrics are damaged, so it is ignored", True
-                warnings.warn(message, RunWarning, stacklevel=2)
+                warn(message)
                 continue
             # One that goes on from a damaged block would leave a gap in its members' metrics.
             pasts = self.cohorts(block.members) if damaged else ()

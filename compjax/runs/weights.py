@@ -1,8 +1,6 @@
 """One member's saved weights: at a checkpoint, or at its selected step."""
 
-import warnings
-
-from compjax.errors import InputError, RunWarning, listing, require
+from compjax.errors import InputError, listing, require, warn
 from compjax.runs.arrays import DamagedError
 from compjax.runs.checkpoints import Stack, checkpoints_of, final_weights
 from compjax.runs.ledger import Ledger
@@ -54,6 +52,6 @@ def member_weights(ledger: Ledger, member: int, step: int | None) -> tuple[int, 
             continue
         if problem and step is None:
             message = f"member {member}'s last checkpoint {problem}; using step {checkpoint.step}"
-            warnings.warn(message, RunWarning, stacklevel=3)
+            warn(message)
         return checkpoint.step, weights
     raise InputError(f"member {member}'s checkpoint {problem}; use another step")

@@ -1,7 +1,6 @@
 """A trained member's answers to new rows, and which member to ask."""
 
 import functools
-import warnings
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -11,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from compjax import compiler, devices, jaxprs
-from compjax.errors import InputError, RunWarning, blame, gigabytes, require
+from compjax.errors import InputError, blame, gigabytes, require, warn
 from compjax.models.model import Model, Variables
 from compjax.runs.predictions import output_texts
 from compjax.runs.results import ranking
@@ -40,7 +39,7 @@ class Answerer:
             texts, inputs, notes, padding = self._transcript.questions(rows)
         require(len(texts), "there are no rows to answer; give at least one")
         for note in notes:
-            warnings.warn(note, RunWarning, stacklevel=3)
+            warn(note)
         outputs = np.empty(len(texts), object)
         most = min(_MOST_BUCKETS, 1 + len(texts) // _ROWS_A_BUCKET)
         for positions, some in Buckets.choose(padding, [inputs], most).sort(inputs).values():

@@ -4,7 +4,6 @@ import dataclasses
 import functools
 import json
 import math
-import warnings
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -15,7 +14,7 @@ import numpy as np
 from compjax import hosts, jaxprs
 from compjax.analysis.penalties import weight_penalty
 from compjax.devices import Hardware
-from compjax.errors import InputError, RunWarning, blame, listing, require, unknown
+from compjax.errors import InputError, blame, listing, require, unknown, warn
 from compjax.models.layers import unguessed_axes
 from compjax.models.trees import flatten, layout_of, unflatten
 from compjax.presets.sections import Settings
@@ -102,7 +101,7 @@ def build_groups(spec: Spec) -> list[Group]:
             raise InputError(f"nothing reads the {unknown('scalar', name, known)}")
         if len(grid.values(name)) > 1:
             message = f"{name} has several values, but nothing in this sweep depends on it"
-            warnings.warn(message, RunWarning, stacklevel=3)
+            warn(message)
     return groups
 
 

@@ -3,13 +3,12 @@
 import dataclasses
 import functools
 import os
-import warnings
 from pathlib import Path
 
 import chex
 
 from compjax import devices, hosts, registry
-from compjax.errors import RunWarning, require
+from compjax.errors import require, warn
 from compjax.models.trees import flatten
 from compjax.presets.fields import ConfigLike
 from compjax.runs.checkpoints import save_frozen
@@ -172,4 +171,4 @@ def _warn_of_idle_cores() -> None:
         f"JAX started with one CPU device, so a sweep cannot fill the {devices.core_count()} "
         "cores; call compjax.use_all_cores() before any JAX operation"
     )
-    warnings.warn(message, RunWarning, stacklevel=5)
+    warn(message)

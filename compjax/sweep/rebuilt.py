@@ -1,7 +1,6 @@
 """A group's task and model, rebuilt on first use from its record or the user's code."""
 
 import functools
-import warnings
 from collections.abc import Callable
 from pathlib import Path
 
@@ -9,7 +8,7 @@ import chex
 import jax
 from ml_collections import ConfigDict
 
-from compjax.errors import InputError, RunWarning, blame, listing, require
+from compjax.errors import InputError, blame, listing, require, warn
 from compjax.models.calling import compiled
 from compjax.models.model import Model, Variables
 from compjax.presets.defaults import as_config
@@ -49,9 +48,7 @@ class Rebuilt:
     @functools.cached_property
     def task(self) -> Task:
         if not same_data(data_facts(self._found), self.record.task):
-            warnings.warn(
-                "the task's data is not what this run trained on", RunWarning, stacklevel=4
-            )
+            warn("the task's data is not what this run trained on")
         return self._found
 
     @functools.cached_property

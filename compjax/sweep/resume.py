@@ -2,11 +2,10 @@
 
 import collections
 import functools
-import warnings
 from collections.abc import Container, Iterable, Sequence
 
 from compjax import hosts
-from compjax.errors import RunWarning
+from compjax.errors import warn
 from compjax.presets.sections import Settings
 from compjax.runs.arrays import DamagedError
 from compjax.runs.checkpoints import Checkpoint, Part, checkpoints_of
@@ -76,6 +75,6 @@ def _reads_whole(checkpoint: Checkpoint, group: Group) -> bool:
                     checkpoint.read(part, held[first : first + size])
     except DamagedError as error:
         message = f"checkpoint {checkpoint.folder} is damaged ({error}); training over it"
-        warnings.warn(message, RunWarning, stacklevel=2)
+        warn(message)
         return False
     return True

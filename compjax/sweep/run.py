@@ -3,7 +3,6 @@
 import functools
 import numbers
 import os
-import warnings
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any
@@ -14,7 +13,7 @@ import jax.numpy as jnp
 import pandas as pd
 
 from compjax.analysis.snapshot import Snapshot, snapshot_of
-from compjax.errors import InputError, RunWarning, listing, require
+from compjax.errors import InputError, listing, require, warn
 from compjax.models.adapters import is_model
 from compjax.models.model import Variables
 from compjax.models.trees import unflatten
@@ -185,10 +184,6 @@ class Run:
         Raises:
             InputError: Before any call, if a member or step does not exist; or if a call fails.
         """
-
-        def warn(message: str) -> None:
-            warnings.warn(message, RunWarning, stacklevel=2)
-
         chosen = choose_checkpoints(self, members, steps, warn)
         return map_snapshots(function, read_snapshots(self, chosen, warn, progress))
 

@@ -3,7 +3,6 @@
 import dataclasses
 import functools
 import math
-import warnings
 from collections.abc import Callable, Mapping
 
 import chex
@@ -12,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from compjax import compiler
-from compjax.errors import RunWarning, require
+from compjax.errors import require, warn
 from compjax.tasks import unlabelled
 from compjax.tasks.broadcasts import aligned
 from compjax.tasks.rows import OverMembers
@@ -191,11 +190,9 @@ class Supervised:
             remedy = "pass metrics={'accuracy': ...}"
             too_few = is_array and outputs.shape[:-1] == y.shape and outputs.shape[-1] > 1
             require(not (too_few and misfit), f"there can be no accuracy: {misfit}, or {remedy}")
-            warnings.warn(
+            warn(
                 "there is no accuracy, since the model's outputs cannot be read as classes; "
-                f"{remedy}, or use float targets if they are quantities",
-                RunWarning,
-                stacklevel=2,
+                f"{remedy}, or use float targets if they are quantities"
             )
         return plain | scores
 

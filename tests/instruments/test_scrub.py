@@ -115,6 +115,13 @@ def test_rows_of_one_class_erase_nothing_and_say_so(run):
     assert [eraser.rank for eraser in erasers.values()] == [0, 0]
 
 
+def test_a_warning_names_the_concept_and_points_at_the_callers_line(run):
+    concepts = {"red": np.eye(3)[np.zeros_like(FIT[1])]}
+    with pytest.warns(RunWarning, match="nothing is erased, .* with 'red'") as caught:
+        compjax.scrub(run, concepts, SITES, split="fit", evaluate="test", controls=False)
+    assert {warning.filename for warning in caught} == {__file__}
+
+
 def test_rows_that_are_scored_do_not_fit_an_eraser(run):
     labels = {"colour": np.eye(3)[run.task.rows["mixed"][1]]}
     with pytest.warns(RunWarning, match="left out 7 rows of mixed, since they are also in test"):

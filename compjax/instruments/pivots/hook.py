@@ -1,6 +1,5 @@
 """Reads a trained model's pivots while its code and its task are at hand, for the report."""
 
-import warnings
 from collections.abc import Mapping
 
 import chex
@@ -10,7 +9,7 @@ import numpy as np
 
 from compjax import compiler
 from compjax.analysis.matrices import exactly
-from compjax.errors import InputError, RunWarning, first_line
+from compjax.errors import InputError, first_line, warn
 from compjax.instruments.pivots.files import FILE_NAME, Pivots, read_pivots
 from compjax.runs.files import write_json
 from compjax.sweep.run import Run
@@ -31,7 +30,7 @@ def after_sweep(run: Run) -> None:
             except InputError:  # Checkpoints are off, or the model is set up without pivots.
                 continue
             except Exception as error:  # The user's own code must not cost a sweep its report.
-                warnings.warn(f"pivots were not read: {first_line(error)}", RunWarning, 2)
+                warn(f"pivots were not read: {first_line(error)}")
             else:
                 step = int(run.results.step[member])
                 write_json(run.path / FILE_NAME, [e._asdict() | {"step": step} for e in examples])

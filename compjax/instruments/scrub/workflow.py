@@ -1,6 +1,5 @@
 """`scrub`: what erasing a concept does to a run's members, beside its controls."""
 
-import warnings
 from collections.abc import Iterator, Mapping, Sequence
 
 import chex
@@ -18,9 +17,10 @@ from compjax.analysis.scrubbing import (
     check_single_visits,
     chosen_shapes,
     real_at,
+    warn_if_idle,
 )
 from compjax.analysis.snapshot import Group, Snapshot
-from compjax.errors import RunWarning, require, unknown
+from compjax.errors import require, unknown, warn
 from compjax.models.masks import BASE
 from compjax.sweep.mapping import Chosen
 from compjax.sweep.run import Run
@@ -158,6 +158,7 @@ class _Bench:
             labels, unseen = (each[name][0] for _, each in (self._fitted, self._probed))
             untouched = untouched or self._score(snapshot, erasers=fitted.idle())
             erasers = fitted.fit(labels)
+            warn_if_idle(erasers, repr(name))
             variants = {"nothing": fitted.idle(), "concept": erasers}
             if controls:
                 variants["random"] = fitted.fit_random(erasers, snapshot.values["seed"])
@@ -204,7 +205,7 @@ def _cut(snapshot: Snapshot, split: str, apart: Sequence[str]) -> tuple[np.ndarr
     if shared.any():
         rows, are = ("row", "it is") if shared.sum() == 1 else ("rows", "they are")
         message = f"left out {shared.sum():,} {rows} of {split}, since {are} also in {where}"
-        warnings.warn(message, RunWarning, stacklevel=2)
+        warn(message)
     count = min(_MOST_PROBED, round(_PROBED_SHARE * len(distinct)))
     probed = np.sort(np.random.default_rng(0).choice(distinct, count, replace=False))
     return clean[~np.isin(keys[clean], keys[probed])], probed
