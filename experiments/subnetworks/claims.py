@@ -57,7 +57,7 @@ def findings(table: pd.DataFrame) -> Iterator[Claim]:
 def complexity(table: pd.DataFrame) -> Iterator[Claim]:
     """Whether small initial weights with strong decay help here."""
     usual, controlled = (rows for _, rows in table.groupby("run", sort=False))
-    recipe = "γ = {:g} with λ = {:g}".format(*sweeps.CONTROLLED)
+    recipe = sweeps.RECIPES["controlled"]
     fitted = min(_of(rows, "test", "base").mean() for rows in (usual, controlled)) >= _FITTED
     for network in ("base", "subnetwork"):
         pair = (_of(rows, "gen", network) for rows in (controlled, usual))

@@ -1,4 +1,6 @@
-"""The study's story: a row for each target, from the subnetwork to what it rests on."""
+"""The study's story: a row for each target or recipe, from the subnetwork to what it rests on."""
+
+from collections.abc import Iterable
 
 import pandas as pd
 from matplotlib.axes import Axes
@@ -7,22 +9,20 @@ from matplotlib.figure import Figure
 from compjax.report import style
 from experiments.drawing import draw_against
 from experiments.subnetworks.claims import KINDS, scores
-from experiments.subnetworks.sweeps import TARGETS
 
 _NETWORKS = ("base", "subnetwork", "untrained", "random mask", "complement")
 
 
-def story(name: str, table: pd.DataFrame) -> dict[str, Figure]:
-    """Each point is a seed."""
+def story(name: str, labels: Iterable[str], table: pd.DataFrame) -> dict[str, Figure]:
+    """A labelled row for each run. Each point is a seed."""
     runs = table.groupby("run", sort=False)
     dynamics = table.step.nunique() > 1
     figure = Figure((10 + 3.5 * dynamics, 2.8 * len(runs) + 0.5), layout="constrained")
-    for row, (run, rows) in zip(
-        figure.subplots(len(runs), 3 + dynamics, squeeze=False), runs, strict=True
-    ):
+    axes = figure.subplots(len(runs), 3 + dynamics, squeeze=False)
+    for row, title, (_, rows) in zip(axes, labels, runs, strict=True):
         last = rows[(rows.step == rows.step.max()) | rows.step.isna()]
         _dots(row[0], {"": {n: scores(last, n).gen for n in _NETWORKS}}, "gen exact match")
-        row[0].set_ylabel(TARGETS[rows.target.iloc[0]] if dynamics else str(run).partition("_")[0])
+        row[0].set_ylabel(title)
         held_out = rows.held_out.iloc[0]
         concepts = [kind + limit for limit in ("", ":pp", f":{held_out}") for kind in KINDS]
         for ax, network, split in zip(row[1:3], _NETWORKS, ("test", "gen"), strict=False):

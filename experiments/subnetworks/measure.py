@@ -7,6 +7,7 @@ import pandas as pd
 
 import compjax
 from compjax import analysis
+from compjax.analysis.scrubbing import SiteReader, chosen_shapes
 from compjax.ops.decoding import PAD
 from compjax.tasks.grammar import grammar_corpus
 from compjax.tasks.rows import take_rows
@@ -79,10 +80,12 @@ def _kept(snapshot: compjax.Snapshot, erased: np.ndarray, other: np.ndarray) -> 
     model = snapshot.apply_fn, snapshot.params
     erasers = analysis.fit_erasers(*model, x, concept, sweeps.SITES, real=real)
     x, real, _, labels = next(halves)
-    site, gains = list(erasers)[-1], []
-    for edits in ({name: eraser.__call__ for name, eraser in erasers.items()}, {}):
-        read = analysis.with_sites(snapshot.apply_fn, edits, [site])
-        features = np.asarray(compjax.jit(read)(snapshot.params, x)[1][site])
-        probe = analysis.concept_probe(features[real], labels[real], groups=np.nonzero(real)[0])
+    shapes = chosen_shapes(*model, x, sweeps.SITES)
+    reader = SiteReader(*model, x, shapes, dict.fromkeys(shapes, real), batch_size=256)
+    gains = []
+    for chosen in (erasers, reader.idle()):
+        batches = reader.batches(list(shapes)[-1], chosen, labels)
+        groups, features, z = map(np.concatenate, zip(*batches, strict=True))
+        probe = analysis.concept_probe(features, z, groups=groups)
         gains.append(probe.chance_loss - probe.loss)
     return gains[0] / gains[1] if gains[1] > 0 else np.nan

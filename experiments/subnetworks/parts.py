@@ -11,7 +11,7 @@ PARTS = {
     pattern: Part(
         functools.partial(sweeps.of_pattern, pattern),
         claims.findings,
-        functools.partial(story, pattern),
+        functools.partial(story, pattern, sweeps.TARGETS.values()),
         measure,
     )
     for pattern in sweeps.PATTERNS
@@ -19,7 +19,7 @@ PARTS = {
     "complexity": Part(
         sweeps.complexity,
         claims.complexity,
-        functools.partial(story, "complexity"),
+        functools.partial(story, "complexity", sweeps.RECIPES.values()),
         functools.partial(measure, dynamics=False),
     )
 }

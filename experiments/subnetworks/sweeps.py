@@ -13,7 +13,8 @@ PATTERNS = ("pp_on_recipient", "pp_on_subject")
 MASKED = ("encoder/*/kernel", "decoder/*/kernel")
 SITES = ("encoder/layer_?/middle", "encoder/layer_?/output")
 # (γ, λ) of the usual recipe, and of small initial weights with strong decay.
-USUAL, CONTROLLED = (0.5, 0.0), (0.8, 0.5)
+_RECIPES = {"usual": (0.5, 0.0), "controlled": (0.8, 0.5)}
+RECIPES = {name: "γ = {:g} with λ = {:g}".format(*pair) for name, pair in _RECIPES.items()}
 
 _EPOCH = 83_000 // 256
 _BASE: dict[Scale, dict[str, Any]] = {
@@ -105,5 +106,5 @@ def complexity(scale: Scale, out: Path) -> dict[str, ConfigDict]:
         f"{name}_{PATTERNS[0]}": base(
             scale, PATTERNS[0], "japanese", {"grid.gamma": gamma, "grid.weight_decay": decay}
         )
-        for name, (gamma, decay) in {"usual": USUAL, "controlled": CONTROLLED}.items()
+        for name, (gamma, decay) in _RECIPES.items()
     }
