@@ -57,10 +57,10 @@ def _claims(name: str, table: pd.DataFrame) -> Iterator[Claim]:
     hardest = min(edits.kind.unique(), key=lambda kind: rejected(1, kind=kind).mean())
     partly = at_most(f"Edits rejected, of {hardest}", mean(rejected(1, kind=hardest)), _SOLVED)
     claims = [
-        costs._replace(claim=f"structural negatives cost {_PUBLISHED:.0%} of nDCG@10 or more"),
+        costs._replace(claim="structural negatives lower nDCG@10"),
         beats("they teach it to prefer a paraphrase to an edit", rejected(1), rejected(0)),
         # The paper finds both in one model.
-        all_of("they cost that much, and yet separate the edits only partly", costs, partly),
+        all_of("they lower nDCG@10, and yet separate the edits only partly", costs, partly),
         over_both(
             "MaxSim loses less to them than the pooled cosine",
             lambda rows: _drop("cosine", rows) - _drop("maxsim", rows),
@@ -88,15 +88,15 @@ def _figures(name: str, table: pd.DataFrame) -> dict[str, Figure]:
 
     keys = ["scoring", "share", "seed"]
     points = seeds.set_index(keys).join(edits.groupby(keys).rejected.mean().rename("all"))
-    for (key, label), color, marker in zip(_SCORINGS.items(), style.shades(2), "os", strict=True):
+    for key, color, marker in zip(_SCORINGS, style.shades(2), "os", strict=True):
         own = points.loc[key, ["all", "ndcg"]]
         middles = own.groupby("share").median()
         trade.scatter(own["all"], own.ndcg, s=10, color=color, marker=marker, alpha=0.5)
-        trade.plot(middles["all"], middles.ndcg, color=color, marker=marker, ms=4, label=label)
-        trade.annotate("untuned", middles.loc[-1], (4, 4), textcoords="offset points", size=8)
-    trade.set(title="the trade-off", xlabel="edits rejected", ylabel="nDCG@10")
-    for ax in figure.axes:
-        ax.legend(fontsize="small")
+        trade.plot(middles["all"], middles.ndcg, color=color, marker=marker, ms=4)
+        trade.scatter(*middles.loc[-1], s=110, facecolor="none", edgecolor=color)
+    trade.set(title="the trade-off; rings are untuned", xlabel="edits rejected", ylabel="nDCG@10")
+    figure.legend(*quality.get_legend_handles_labels(), loc="outside upper center", ncols=5)
+    kinds.legend(fontsize="small")
     return {name: figure}
 
 

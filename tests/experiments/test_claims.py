@@ -61,7 +61,7 @@ def test_experts_that_all_recall_every_fact_refute_nothing():
 def test_retrieval_needs_both_halves_in_one_model(monkeypatch):
     monkeypatch.setattr(Claim, "departing", lambda claim, how: claim)
     found = verdicts("retrieval", "whole", made_up.retrieval(True).assign(rejected=1.0))
-    assert [holds for name, holds in found.items() if "cost" in name] == [True, False]
+    assert [holds for name, holds in found.items() if "nDCG" in name] == [True, False]
 
 
 def test_the_pages_of_claims_follow_from_the_kept_tables():
