@@ -40,6 +40,8 @@ def story(name: str, labels: Iterable[str], table: pd.DataFrame) -> dict[str, Fi
                 row[3], rows.dropna(subset="step").reset_index(), f"dependency:{held_out}"
             )
     figure.legend(*figure.axes[1].get_legend_handles_labels(), loc="outside upper center", ncols=3)
+    if dynamics:
+        figure.legend(*axes[0, 3].get_legend_handles_labels(), loc="outside lower right", ncols=3)
     return {name: figure}
 
 
@@ -62,4 +64,3 @@ def _over_training(ax: Axes, rows: pd.DataFrame, concept: str) -> None:
     }
     draw_against(ax, rows, "step", series)
     ax.set(xlabel="step of the base", ylim=(-0.04, 1.04))
-    ax.legend(fontsize="small", loc="lower right", bbox_to_anchor=(1, 0.17))
