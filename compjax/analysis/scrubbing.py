@@ -171,12 +171,17 @@ class SiteReader:
         labels = {site: aligned(concept, site, shape) for site, shape in self.shapes.items()}
         for site in self.shapes:
             fitter = LeaceFitter()
-            for _, features, z in self.batches(site, erasers, labels[site]):
+            for _, features, z in self._batches(site, erasers, labels[site]):
                 fitter.update(features, z)
             erasers[site] = choose(site, fitter)
         return erasers
 
-    def batches(
+    def read(self, site: str, erasers: Erasers, concept: ArrayLike) -> tuple[np.ndarray, ...]:
+        """For all real positions at once: their rows' numbers, their features and their labels."""
+        batches = self._batches(site, erasers, aligned(concept, site, self.shapes[site]))
+        return tuple(map(np.concatenate, zip(*batches, strict=True)))
+
+    def _batches(
         self, site: str, erasers: Erasers, labels: np.ndarray
     ) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
         """For each real position of a batch: its row's number, its features and its labels."""

@@ -51,7 +51,6 @@ def member_weights(ledger: Ledger, member: int, step: int | None) -> tuple[int, 
             problem = f"is damaged ({checkpoint.folder}: {error})"
             continue
         if problem and step is None:
-            message = f"member {member}'s last checkpoint {problem}; using step {checkpoint.step}"
-            warn(message)
+            warn(f"member {member}'s last checkpoint {problem}; using step {checkpoint.step}")
         return checkpoint.step, weights
     raise InputError(f"member {member}'s checkpoint {problem}; use another step")

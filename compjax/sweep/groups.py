@@ -100,8 +100,7 @@ def build_groups(spec: Spec) -> list[Group]:
             known = sorted({*DEFAULTS, *declared, WARMUP_STEPS})
             raise InputError(f"nothing reads the {unknown('scalar', name, known)}")
         if len(grid.values(name)) > 1:
-            message = f"{name} has several values, but nothing in this sweep depends on it"
-            warn(message)
+            warn(f"{name} has several values, but nothing in this sweep depends on it")
     return groups
 
 

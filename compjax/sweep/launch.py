@@ -167,8 +167,7 @@ def sweep_given(
 
 @functools.cache
 def _warn_of_idle_cores() -> None:
-    message = (
+    warn(
         f"JAX started with one CPU device, so a sweep cannot fill the {devices.core_count()} "
         "cores; call compjax.use_all_cores() before any JAX operation"
     )
-    warn(message)

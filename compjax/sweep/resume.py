@@ -74,7 +74,6 @@ def _reads_whole(checkpoint: Checkpoint, group: Group) -> bool:
                 if part == "weights" or checkpoint.has(part):
                     checkpoint.read(part, held[first : first + size])
     except DamagedError as error:
-        message = f"checkpoint {checkpoint.folder} is damaged ({error}); training over it"
-        warn(message)
+        warn(f"checkpoint {checkpoint.folder} is damaged ({error}); training over it")
         return False
     return True

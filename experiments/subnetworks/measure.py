@@ -84,8 +84,7 @@ def _kept(snapshot: compjax.Snapshot, erased: np.ndarray, other: np.ndarray) -> 
     reader = SiteReader(*model, x, shapes, dict.fromkeys(shapes, real), batch_size=256)
     gains = []
     for chosen in (erasers, reader.idle()):
-        batches = reader.batches(list(shapes)[-1], chosen, labels)
-        groups, features, z = map(np.concatenate, zip(*batches, strict=True))
+        groups, features, z = reader.read(list(shapes)[-1], chosen, labels)
         probe = analysis.concept_probe(features, z, groups=groups)
         gains.append(probe.chance_loss - probe.loss)
     return gains[0] / gains[1] if gains[1] > 0 else np.nan

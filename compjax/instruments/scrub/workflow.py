@@ -182,8 +182,7 @@ class _Bench:
         """For each variant, of which the first erases nothing, the probe at the last site."""
         site, before, found = list(self._shapes)[-1], None, {}
         for erased, erasers in variants.items():
-            batches = reader.batches(site, erasers, aligned(concept, site, reader.shapes[site]))
-            groups, features, labels = map(np.concatenate, zip(*batches, strict=True))
+            groups, features, labels = reader.read(site, erasers, concept)
             probe = concept_probe(without_rounding(features, before), labels, groups=groups)
             found[erased] = {f"probe_{name}": value for name, value in probe._asdict().items()}
             before = features if before is None else before
@@ -204,8 +203,7 @@ def _cut(snapshot: Snapshot, split: str, apart: Sequence[str]) -> tuple[np.ndarr
     )
     if shared.any():
         rows, are = ("row", "it is") if shared.sum() == 1 else ("rows", "they are")
-        message = f"left out {shared.sum():,} {rows} of {split}, since {are} also in {where}"
-        warn(message)
+        warn(f"left out {shared.sum():,} {rows} of {split}, since {are} also in {where}")
     count = min(_MOST_PROBED, round(_PROBED_SHARE * len(distinct)))
     probed = np.sort(np.random.default_rng(0).choice(distinct, count, replace=False))
     return clean[~np.isin(keys[clean], keys[probed])], probed
